@@ -1,0 +1,42 @@
+# Every target sets up what it needs, in .venv.
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+SUBPACKAGES := $(wildcard cli evals examples nodes tracing)
+
+.PHONY: demo test test-services lint bench pins
+
+demo: .venv/.fanin
+	$(BIN)/fanin demo $(ARGS)
+
+test: .venv/.test
+	$(BIN)/pytest $(ARGS)
+
+test-services: .venv/.test
+	$(BIN)/pytest -m services -v $(ARGS)
+
+# mypy reads folders, not the package map in pyproject.toml, so it gets the package as a tree of links.
+lint: .venv/.test
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	rm -rf build/typed && mkdir -p build/typed/fanin
+	ln -s $(abspath $(wildcard engine/*) $(SUBPACKAGES)) build/typed/fanin
+	cd build/typed && ../../$(BIN)/mypy --strict --cache-dir ../../.mypy_cache -p fanin
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks $(ARGS)
+
+pins: .venv/.fanin
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
+		--group test --group bench --no-header --no-annotate --output-file constraints.txt
+
+.venv/.fanin: pyproject.toml constraints.txt
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet 'pip>=25.1'
+	$(INSTALL) --editable '.[otlp]'
+	touch $@
+
+.venv/.test .venv/.bench: .venv/.%: .venv/.fanin
+	$(INSTALL) --group $*
+	touch $@
