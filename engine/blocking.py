@@ -1,0 +1,50 @@
+"""Running a coroutine from code that has no event loop.
+
+Each thread keeps its loop between calls. A new loop costs more than a small run, and clients in `deps` hold
+connections that belong to the loop that opened them.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextvars
+import os
+import threading
+import weakref
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+from .errors import BadInput
+
+T = TypeVar("T")
+
+_local = threading.local()
+
+
+class _Loop:
+    def __init__(self) -> None:
+        self.pid = os.getpid()
+        self.loop = asyncio.new_event_loop()
+        weakref.finalize(self, _close, self.loop, self.pid)
+
+
+def _close(loop: asyncio.AbstractEventLoop, pid: int) -> None:
+    # After a fork the loop's selector still belongs to the parent.
+    if pid == os.getpid() and not loop.is_running():
+        loop.close()
+
+
+def block_on(call: Coroutine[Any, Any, T], instead: str) -> T:
+    if asyncio._get_running_loop() is not None:
+        call.close()
+        raise BadInput(f"This call would block the event loop that is running here. Use `{instead}`.")
+    kept: _Loop | None = getattr(_local, "kept", None)
+    if kept is None or kept.pid != os.getpid():
+        kept = _local.kept = _Loop()
+    task = kept.loop.create_task(call, context=contextvars.copy_context())
+    try:
+        return kept.loop.run_until_complete(task)
+    finally:
+        if not task.done():  # Ctrl-C: stop the run in order, as a cancel would.
+            task.cancel()
+            kept.loop.run_until_complete(asyncio.gather(task, return_exceptions=True))

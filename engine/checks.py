@@ -1,0 +1,38 @@
+"""What is wrong with a graph's shape."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Set
+
+from . import loops
+from .errors import listed
+from .plan import Node, Plan
+
+
+def shape_problems(plan: Plan, unsure: Set[Node]) -> Iterator[str]:
+    """`unsure` nodes have an edge that was already reported, so where they lead is not known."""
+    start, *nodes, _ = plan.nodes
+    edges = plan.edges()
+    if not edges[start.index] and start not in unsure:
+        yield "Nothing leaves START. Add add_edge(START, first_node)."
+    else:
+        reached = loops.reachable([start.index], edges)
+        for node in nodes:
+            if node.index not in reached:
+                yield f"{node.name!r} is unreachable: no path leads to it from START."
+    for node in nodes:
+        if not node.successors(on_error=False) and node not in unsure:
+            yield f"{node.name!r} has no way out. If it is a last node, add add_edge({node.name!r}, END)."
+
+    closed = [cycle for cycle in loops.cycles(edges.keys(), edges) if all(edges[index] <= cycle for index in cycle)]
+    # A cycle of plain edges goes round for ever, whatever branches off it.
+    forced = {
+        node.index: [target.index for target in node.edges]
+        for node in nodes
+        if not node.destinations and not node.on_error
+    }
+    for cycle in [*closed, *loops.cycles(forced.keys() - set().union(*closed), forced)]:
+        members = [plan.nodes[index] for index in sorted(cycle)]
+        if unsure.isdisjoint(members):
+            names = listed(node.name for node in members)
+            yield f"The loop of {names} has no exit. Close it with a router that can also choose END or another node."

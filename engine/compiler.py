@@ -1,0 +1,216 @@
+"""Turns what the user declared into a `Plan`, or into a `GraphError` that lists every problem."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from .checks import shape_problems
+from .commands import END, START
+from .errors import BadWrite, GraphError, nearest
+from .functions import Function
+from .models import schema_for
+from .plan import Node, Plan, Router
+from .retry import Retry, is_count, is_duration, is_error_type, seconds
+from .schema import Schema
+
+Targets = Collection[str] | Mapping[Any, str]
+
+
+@dataclass
+class Declared:
+    schema: Any
+    name: str
+    defaults: dict[str, Any]
+    nodes: list[tuple[str, Any, dict[str, Any]]] = field(default_factory=list)
+    edges: list[tuple[list[Any], str]] = field(default_factory=list)
+    routers: list[tuple[str, Any, Targets | None]] = field(default_factory=list)
+
+
+def compile_plan(declared: Declared) -> Plan:
+    return _Compiler(declared).compile()
+
+
+def _is_name(name: object) -> bool:
+    return isinstance(name, str) and name.isprintable() and bool(name.strip()) and "#" not in name
+
+
+class _Compiler:
+    def __init__(self, declared: Declared) -> None:
+        self.declared = declared
+        self.problems: list[str] = []
+        self.nodes = {START: Node(START, 0)}
+        self.unsure: set[Node] = set()
+        """Nodes with an edge that could not be read: nothing more is said about where they lead."""
+        self.functions: dict[tuple[int, tuple[str, ...]], Function] = {}
+        try:
+            self.schema = schema_for(declared.schema)
+        except GraphError as error:
+            self.problems += error.problems
+            self.schema = Schema(None)
+        self.problems += self.schema.problems()
+
+    def compile(self) -> Plan:
+        declared = self.declared
+        if not _is_name(declared.name):
+            self.problems.append(f"The graph's name must be printable text without '#', not {declared.name!r}.")
+        self._set_options(Node(declared.name, 0), declared.defaults)
+        defaults = {} if self.problems else declared.defaults
+        added = [(self._add(name), fn, options) for name, fn, options in declared.nodes]
+        self.nodes[END] = Node(END, len(self.nodes))
+        for node, fn, options in added:
+            self._set_options(node, {**defaults, **options})
+            self._set_body(node, fn)
+        self._add_edges()
+        for source, fn, targets in declared.routers:
+            self._add_router(source, fn, targets)
+        plan = Plan(declared.name, declared.schema, self.schema, list(self.nodes.values()))
+        self.problems += shape_problems(plan, self.unsure)
+        if self.problems:
+            raise GraphError(list(dict.fromkeys(self.problems)))
+        plan.lay_out()
+        return plan
+
+    def _add(self, name: str) -> Node:
+        node = Node(name, len(self.nodes))
+        if not _is_name(name) or name in (START, END):
+            self.problems.append(f"{name!r} cannot name a node. Use printable text without '#', and not START or END.")
+        elif self.nodes.setdefault(name, node) is not node:
+            self.problems.append(f"The node {name!r} was added twice.")
+        return node
+
+    def _find(self, name: object, place: str, *, as_target: bool) -> Node | None:
+        barred = START if as_target else END
+        if name == barred:
+            self.problems.append(f"{place} {'leads to START' if as_target else 'leaves END'}, which nothing can.")
+        elif isinstance(name, str) and name in self.nodes:
+            return self.nodes[name]
+        else:
+            hint = nearest(name, (known for known in self.nodes if known != barred))
+            self.problems.append(f"{place} names {name!r}, which is not a node. {hint}")
+        return None
+
+    def _function(self, fn: Any, place: str, *arguments: str) -> Function:
+        key = id(fn), arguments
+        function = self.functions.get(key) or self.functions.setdefault(key, Function(fn, arguments))
+        if function.problem:
+            self.problems.append(f"{place} {function.problem}.")
+        return function
+
+    def _set_body(self, node: Node, fn: Any) -> None:
+        node.body = self._function(fn, f"The node {node.name!r}", *_arguments(node))
+        if node.body.is_async and not node.body.wants_ctx and node.timeout is None:
+            node.direct = fn
+        if node.destinations is None and (targets := node.body.targets()):
+            self._destinations(node, targets)
+
+    def _add_edges(self) -> None:
+        edges: dict[Node, list[Node]] = {}
+        for names, name in self.declared.edges:
+            place = f"The edge from {', '.join(map(repr, names[:3]))} to {name!r}"
+            target = self._find(name, place, as_target=True)
+            sources = [source for name in names if (source := self._find(name, place, as_target=False))]
+            if not names:
+                self.problems.append(f"An edge to {name!r} has an empty list of sources.")
+            if target is None:
+                self.unsure.update(sources)
+                continue
+            for source in sources:
+                edges.setdefault(source, []).append(target)
+            if len(sources) > 1 and target.name != END:
+                target.needs += (tuple(dict.fromkeys(sources)),)
+        for source, targets in edges.items():
+            source.edges = tuple(targets)
+
+    def _add_router(self, name: str, fn: Any, targets: Targets | None) -> None:
+        place = f"The router of {name!r}"
+        function = self._function(fn, place, "state")
+        if source := self._find(name, "A router", as_target=False):
+            if targets is None:
+                targets = function.targets()
+            source.routers += (self._router(source, function, targets, place),)
+
+    def _router(self, source: Node, fn: Function | None, targets: Any, place: str) -> Router:
+        if isinstance(targets, str) or not isinstance(targets, Collection) or not targets:
+            self.problems.append(
+                f"{place} declares no targets. Pass a list of nodes, a dict of label to node, or use a Literal return type."
+            )
+            targets = ()
+        pairs = targets.items() if isinstance(targets, Mapping) else zip(targets, targets, strict=True)
+        found = {label: node for label, name in pairs if (node := self._find(name, place, as_target=True))}
+        if len(found) < len(targets) or not found:
+            self.unsure.add(source)
+        return Router(fn, found, {node.name: node for node in found.values()})
+
+    def _set_options(self, node: Node, options: Mapping[str, Any]) -> None:
+        setters: dict[str, Callable[[Node, Any], str | None]] = {
+            "each": self._each,  # First: it decides the arguments of the fallback.
+            "timeout": self._timeout,
+            "retry": self._retry,
+            "fallback": self._fallback,
+            "on_error": self._on_error,
+            "max_visits": self._max_visits,
+            "destinations": self._destinations,
+        }
+        for name in options.keys() - setters.keys():
+            self.problems.append(f"{node.name!r} has the unknown option {name!r}. {nearest(name, setters)}")
+        for name, setter in setters.items():
+            if (value := options.get(name)) is not None and (expected := setter(node, value)):
+                self.problems.append(f"{name}={value!r} of {node.name!r} must be {expected}.")
+
+    # Each of these sets one option, or says what its value should have been.
+
+    def _each(self, node: Node, each: Any) -> str | None:
+        if isinstance(each, str):
+            node.each = each
+            return None if self.schema.has(each) else f"a field. {nearest(each, self.schema.fields)[:-1]}"
+        node.each = self._function(each, f"each= of {node.name!r}", "state")
+        return None
+
+    def _timeout(self, node: Node, timeout: Any) -> str | None:
+        if not is_duration(timeout):
+            return "a number of seconds above 0"
+        node.timeout = seconds(timeout)
+        return None
+
+    def _retry(self, node: Node, retry: Any) -> str | None:
+        if not isinstance(retry, Retry):
+            return "a Retry, such as Retry(attempts=3)"
+        self.problems += (f"In {node.name!r}, {problem}." for problem in retry.problems())
+        node.retry = retry
+        return None
+
+    def _fallback(self, node: Node, fallback: Any) -> str | None:
+        if callable(fallback):
+            node.fallback = self._function(fallback, f"The fallback of {node.name!r}", *_arguments(node), "error")
+        elif isinstance(fallback, Mapping):
+            node.fallback = dict(fallback)
+            for name, value in fallback.items():
+                try:
+                    self.schema.check_alone(name, value)
+                except BadWrite as error:
+                    self.problems.append(f"The fallback of {node.name!r} {error.args[0]}")
+        else:
+            return "a dict of writes or a function"
+        return None
+
+    def _on_error(self, node: Node, on_error: Any) -> str | None:
+        handlers = on_error if isinstance(on_error, Mapping) else {Exception: on_error}
+        for caught, name in handlers.items():
+            if handler := self._find(name, f"on_error of {node.name!r}", as_target=True):
+                node.on_error += ((caught, handler),)
+        return None if all(map(is_error_type, handlers)) else "a node, or a dict of Exception type to node"
+
+    def _max_visits(self, node: Node, most: Any) -> str | None:
+        if not is_count(most):
+            return "a whole number from 1"
+        node.max_visits = most
+        return None
+
+    def _destinations(self, node: Node, targets: Any) -> None:
+        node.destinations = self._router(node, None, targets, f"destinations= of {node.name!r}")
+
+
+def _arguments(node: Node) -> tuple[str, ...]:
+    return ("state",) if node.each is None else ("state", "item")

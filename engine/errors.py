@@ -1,0 +1,153 @@
+"""fanin's errors. Each gives the fact, the place and the fix.
+
+FaninError
+├── GraphError           the graph cannot be compiled
+├── BadInput             a call's arguments are wrong; nothing ran
+├── RunFailed            a run ended in failure; the cause is a node's exception or one of the next five
+├── BadWrite             a step's writes don't fit the schema or the store
+│   └── ChangedInPlace
+├── BadRoute
+├── MergeError           parallel steps cannot be joined
+│   ├── Conflict
+│   └── MissingArrival
+├── LoopLimit
+├── StepLimit
+├── ItemsFailed          the `ctx.error` of a node that handles failed items
+├── Retryable            raise it in a node to ask for another attempt
+└── StoreError
+    └── NotFound
+"""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from .tracing.errors import FaninError as FaninError
+
+if TYPE_CHECKING:
+    from .run import Run
+
+
+class GraphError(FaninError):
+    """The graph cannot be compiled. `problems` lists every reason."""
+
+    def __init__(self, problems: Sequence[str]) -> None:
+        super().__init__(problems)
+        self.problems = list(problems)
+
+    def __str__(self) -> str:
+        if len(self.problems) == 1:
+            return self.problems[0]
+        return "\n- ".join([f"The graph has {len(self.problems)} problems:", *self.problems])
+
+
+class BadInput(FaninError, ValueError):
+    """A call's arguments are wrong. Nothing ran and nothing was stored."""
+
+
+class RunFailed(FaninError):
+    """A run ended in failure. `run` is what it had done, `node` where it failed and `__cause__` why."""
+
+    def __init__(self, message: str, run: Run[Any], node: str | None) -> None:
+        super().__init__(message)
+        self.run = run
+        self.node = node
+
+
+class BadWrite(FaninError):
+    """A step's writes don't fit the schema or the store. No retry, fallback or error edge hides it."""
+
+    def __init__(self, problem: str, field: str | None = None) -> None:
+        super().__init__(problem)
+        self.field = field
+        self.node: str | None = None
+        """Set by the runtime: the schema and the codec don't know who wrote."""
+
+    def __str__(self) -> str:
+        return f"{'A step' if self.node is None else repr(self.node)} {self.args[0]}"
+
+
+class ChangedInPlace(BadWrite, TypeError):
+    """State was changed in place, where a write should have been returned."""
+
+    def __init__(self, problem: str, field: str | None = None, container: object = None) -> None:
+        super().__init__(problem, field)
+        self.container = container
+
+    def __str__(self) -> str:
+        what = "the state" if self.field is None else repr(self.field)
+        return f"{super().__str__()} {what} in place. Copy it, change the copy and return that as a write."
+
+
+class BadRoute(FaninError):
+    """A router or a `Command` chose a target that the node did not declare."""
+
+
+class MergeError(FaninError):
+    """The writes of `steps` cannot be merged into `field`. No retry, fallback or error edge hides it."""
+
+    def __init__(self, message: str, field: str | None = None, steps: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.field = field
+        self.steps = list(steps)
+
+
+class Conflict(MergeError):
+    """Two parallel steps set one field."""
+
+
+class MissingArrival(MergeError):
+    """A join that needs all of several nodes got only some."""
+
+
+class LoopLimit(FaninError):
+    """A node was reached once more than its `max_visits`."""
+
+
+class StepLimit(FaninError):
+    """A run needed more steps than its graph's `max_steps`."""
+
+
+class FailedItem(NamedTuple):
+    position: int
+    item: Any
+    error: BaseException
+
+
+class ItemsFailed(FaninError):
+    """Some items of a node failed. `items` holds each one's position, value and error, in item order."""
+
+    def __init__(self, message: str, items: Sequence[FailedItem] = ()) -> None:
+        super().__init__(message)
+        self.items = list(items)
+
+
+class Retryable(FaninError):
+    """Raise this in a node that has a `Retry` to ask for another attempt, no sooner than `after` seconds."""
+
+    def __init__(self, *args: object, after: float | None = None) -> None:
+        super().__init__(*args)
+        self.after = after
+
+
+class StoreError(FaninError):
+    """The store cannot be opened, read or written. What it had committed is unharmed."""
+
+
+class NotFound(StoreError, LookupError):
+    """The store has no such run or step."""
+
+
+def nearest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the right name for a wrong one."""
+    names = {str(option): option for option in known}
+    if close := difflib.get_close_matches(str(name)[:200], names, n=1):
+        return f"Did you mean {names[close[0]]!r}?"
+    return f"Choose from {listed(names.values())}." if names else "There is none to choose from."
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")

@@ -1,0 +1,71 @@
+"""Reading a user's function: whether it is async, where it takes `ctx`, and which targets its return type names."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import typing
+from collections.abc import Callable
+from types import SimpleNamespace
+from typing import Any
+
+from . import hints
+
+
+class Function:
+    """A function that will be called with `arguments`, such as ("state", "item"), and perhaps `ctx`."""
+
+    def __init__(self, fn: Callable[..., Any], arguments: tuple[str, ...]) -> None:
+        self.fn = fn
+        self.problem: str | None = None
+        self.wants_ctx = False
+        self._ctx_place: int | None = None
+        self._returns: Any = None
+        self._inner: Any = fn
+        while isinstance(self._inner, functools.partial):
+            self._inner = self._inner.func
+        if not inspect.isroutine(self._inner) and callable(self._inner):
+            self._inner = type(self._inner).__call__
+        self.is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(self._inner)
+        if not callable(fn):
+            self.problem = f"is {fn!r}, not a function"
+        elif inspect.isgeneratorfunction(self._inner) or inspect.isasyncgenfunction(self._inner):
+            self.problem = "is a generator. Return a result instead of yielding it"
+        else:
+            self._read_signature(arguments)
+
+    def _read_signature(self, arguments: tuple[str, ...]) -> None:
+        try:
+            signature = inspect.signature(self.fn)
+        except (TypeError, ValueError):
+            return
+        self._returns = signature.return_annotation
+        if ctx := signature.parameters.get("ctx"):
+            self.wants_ctx = True
+            place = list(signature.parameters).index("ctx")
+            if ctx.kind is not ctx.KEYWORD_ONLY and place <= len(arguments):
+                self._ctx_place = place
+        try:
+            self._call(signature.bind, arguments, None) if self.wants_ctx else signature.bind(*arguments)
+        except TypeError:
+            self.problem = f"must take ({', '.join(arguments)}), and optionally ctx"
+
+    def __call__(self, args: tuple[Any, ...], ctx: object) -> Any:
+        return self._call(self.fn, args, ctx) if self.wants_ctx else self.fn(*args)
+
+    def _call(self, fn: Callable[..., Any], args: tuple[Any, ...], ctx: object) -> Any:
+        if self._ctx_place is None:
+            return fn(*args, ctx=ctx)
+        return fn(*args[: self._ctx_place], ctx, *args[self._ctx_place :])
+
+    def targets(self) -> list[Any]:
+        """The values of the `Literal`s in the return type."""
+        if self._returns is inspect.Signature.empty:
+            return []
+        # Only the return type is resolved: the parameters' types may be local, or imported only for type checkers.
+        holder = SimpleNamespace(__annotations__={"return": self._returns})
+        try:
+            scope = getattr(inspect.unwrap(self._inner), "__globals__", {})
+            return hints.literals(typing.get_type_hints(holder, scope)["return"])
+        except (NameError, TypeError, AttributeError, SyntaxError):
+            return []

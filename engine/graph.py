@@ -1,0 +1,83 @@
+"""What the user declares. Nothing is judged here: `compile` reports every problem at once."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
+
+from .app import App
+from .compiler import Declared, Targets, compile_plan
+from .retry import Retry, Seconds
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import TracerProvider
+
+    from .stores.store import Store
+
+State = TypeVar("State")
+
+
+class NodeOptions(TypedDict, total=False):
+    timeout: Seconds | None
+    """Seconds for each attempt; then `TimeoutError`."""
+    retry: Retry | None
+    fallback: Mapping[str, Any] | Callable[..., Any] | None
+    """Writes, or `fn(state, error)` that gives them, for when the attempts run out. With `each`: `fn(state, item, error)`."""
+    on_error: str | Mapping[Any, str] | None
+    """The node to go to when the attempts run out, or a dict of exception type to node. It comes before `fallback`."""
+    each: str | Callable[[Any], Iterable[Any]] | None
+    """A field, or `fn(state)`, that gives items. The node runs as `fn(state, item)` for all of them in parallel."""
+    max_visits: int
+    """How often a run may reach this node. 100 unless set."""
+    destinations: Targets | None
+    """Where the node's `Command.goto` may lead."""
+
+
+class StateGraph(Generic[State]):
+    """Nodes and edges over a state: a TypedDict, a dataclass, a pydantic model or `dict`.
+
+    `timeout` and `retry` are defaults for every node.
+    """
+
+    def __init__(
+        self,
+        schema: type[State],
+        *,
+        name: str = "graph",
+        timeout: Seconds | None = None,
+        retry: Retry | None = None,
+    ) -> None:
+        self._declared = Declared(schema, name, {"timeout": timeout, "retry": retry})
+
+    def add_node(self, name: str, fn: Callable[..., Any], **options: Unpack[NodeOptions]) -> Self:
+        """`fn(state)`, async or not, returns a dict of writes, a `Command` or None. A parameter `ctx` gets the `Context`."""
+        self._declared.nodes.append((name, fn, dict(options)))
+        return self
+
+    def add_edge(self, source: str | Sequence[str], target: str) -> Self:
+        """Run `target` after `source`. With several sources, `target` needs all of them."""
+        self._declared.edges.append((list(source) if isinstance(source, list | tuple) else [source], target))
+        return self
+
+    def add_conditional_edges(self, source: str, router: Callable[..., Any], targets: Targets | None = None) -> Self:
+        """After `source`, go where `router(state)` says: to a target, a list of them, or `Send`s.
+
+        `targets` is a list of nodes or a dict of label to node. Without it the router's `Literal` return type is read.
+        """
+        self._declared.routers.append((source, router, targets))
+        return self
+
+    def compile(
+        self,
+        *,
+        store: Store | None = None,
+        types: Iterable[type] = (),
+        tracer_provider: TracerProvider | None = None,
+        trace_values: bool = False,
+    ) -> App[State]:
+        """Check the graph, and make what runs it. With no `store`, nothing is saved.
+
+        `types` are classes that the store must save but the schema doesn't name. Spans go to `tracer_provider`, or
+        else the global one, and carry the values of writes only with `trace_values`.
+        """
+        return App(compile_plan(self._declared), store, list(types), tracer_provider, trace_values)

@@ -1,0 +1,288 @@
+"""Dataclass and pydantic schemas: validated on input and write, and shown to nodes as read-only instances."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import types
+from collections.abc import Callable, Mapping
+from typing import Any, NoReturn, get_origin
+
+from . import hints
+from .errors import BadWrite, ChangedInPlace, GraphError
+from .frozen import Watched, freeze, thaw
+from .reducers import Overwrite
+from .schema import Schema, Values, Writes
+from .tracing.errors import describe
+
+_assign = object.__setattr__
+
+
+def schema_for(declared: Any) -> Schema:
+    """The `Schema` of what the user gave to `StateGraph`."""
+    cls = get_origin(declared) or declared
+    try:
+        if cls is dict:
+            return Schema(None)
+        if hints.is_typed_dict(cls):
+            return Schema(hints.field_hints(cls))
+        if hints.is_model(cls):
+            return PydanticSchema(cls)
+        if isinstance(cls, type) and dataclasses.is_dataclass(cls):
+            return DataclassSchema(cls)
+    except NameError as error:
+        raise GraphError(
+            [f"An annotation of {cls.__name__} cannot be read: {error}. Define it in the module."]
+        ) from None
+    raise GraphError([f"A schema is a TypedDict, a dataclass, a pydantic model or dict, not {declared!r}."])
+
+
+def restore(cls: Any, attributes: dict[str, Any]) -> Any:
+    """An instance with these attributes, built without running any code of its class."""
+    instance = object.__new__(cls)
+    if hints.is_model(cls):
+        _fill_model(instance, attributes)
+    else:
+        for name, value in attributes.items():
+            _assign(instance, name, value)
+    return instance
+
+
+def _fill_model(instance: Any, attributes: dict[str, Any]) -> None:
+    cls = type(instance)
+    private = None
+    if cls.__private_attributes__:
+        private = cls.model_construct(**attributes).__pydantic_private__
+    _assign(instance, "__dict__", attributes)
+    _assign(instance, "__pydantic_fields_set__", set(attributes))
+    _assign(instance, "__pydantic_extra__", {} if cls.model_config.get("extra") == "allow" else None)
+    _assign(instance, "__pydantic_private__", private)
+
+
+def defaults_of(cls: Any) -> dict[str, Callable[[dict[str, Any]], Any]]:
+    """For each field that has a default, a function that makes it from the fields before it."""
+    if hints.is_model(cls):
+        return {
+            name: lambda known, field=field: field.get_default(call_default_factory=True, validated_data=known)  # type: ignore[misc]
+            for name, field in cls.model_fields.items()
+            if not field.is_required()
+        }
+    return {
+        field.name: lambda known, field=field: (  # type: ignore[misc]
+            field.default_factory() if field.default is dataclasses.MISSING else field.default
+        )
+        for field in dataclasses.fields(cls)
+        if field.default is not dataclasses.MISSING or field.default_factory is not dataclasses.MISSING
+    }
+
+
+class ClassSchema(Schema):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(hints.field_hints(cls))
+        self.cls = cls
+        self._defaults = defaults_of(cls)
+        self._read_only = self._read_only_subclass()
+
+    def _read_only_subclass(self) -> Any:
+        cls, names = self.cls, list(self.fields)
+
+        def refuse(view: Any, name: str, value: Any = None) -> NoReturn:
+            raise ChangedInPlace("tried to change", name)
+
+        def ordinary(view: Any) -> Any:
+            return restore(cls, {name: vars(view)[name] for name in names if name in vars(view)})
+
+        members = {
+            "__module__": cls.__module__,
+            "__qualname__": cls.__qualname__,
+            # So that ==, `dataclasses.replace` and the like treat a view as the class that the user wrote.
+            "__class__": property(lambda view: cls),
+            "__setattr__": refuse,
+            "__delattr__": refuse,
+            "__copy__": ordinary,
+            "__deepcopy__": lambda view, memo=None: copy.deepcopy(ordinary(view), memo),
+            "__reduce_ex__": lambda view, protocol: (copy.copy, (ordinary(view),)),
+        }
+        if not hints.is_model(cls):
+            members |= dict.fromkeys(names)  # Hides the slots, if any, so that one assignment of __dict__ fills a view.
+        return types.new_class(cls.__name__, (cls,), exec_body=lambda body: body.update(members))
+
+    def begin(self, given: Any, inherited: Values, watched: Watched) -> tuple[Writes, Writes]:
+        if isinstance(given, self.cls):
+            given = {name: getattr(given, name) for name in self._set_on(given)}
+        if not isinstance(given, Mapping):
+            raise BadWrite(f"is a {type(given).__name__}. Pass a dict of fields or a {self.cls.__name__}.")
+        given = self._rename(given)
+        for name in given.keys() - self.fields.keys():
+            self._admit_undeclared(name, None, watched)
+        known = {**inherited, **given}
+        defaults = {}
+        for name, field in self.fields.items():
+            if name not in known:
+                if name in self._defaults:
+                    known[name] = defaults[name] = self._defaults[name](known)
+                elif name not in self.empty and not self._derived(name):
+                    raise BadWrite(f"lacks {field.name!r}, which has no default.", name)
+        return self._construct(dict(given), defaults, Values({**self.empty, **inherited}), watched)
+
+    def export(self, values: Values) -> Any:
+        return restore(self.cls, thaw(values))
+
+    def _set_on(self, instance: Any) -> list[str]:
+        return list(self.fields)
+
+    def _rename(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return given
+
+    def _derived(self, name: str) -> bool:
+        return False
+
+    def _construct(self, given: Writes, defaults: Writes, values: Values, watched: Watched) -> tuple[Writes, Writes]:
+        raise NotImplementedError
+
+
+def _frozen(writes: Mapping[str, Any], watched: Watched) -> Writes:
+    return {name: freeze(value, name, watched) for name, value in writes.items()}
+
+
+class DataclassSchema(ClassSchema):
+    def __init__(self, cls: Any) -> None:
+        super().__init__(cls)
+        self._arguments = {field.name for field in dataclasses.fields(cls) if field.init}
+        self._validates = hasattr(cls, "__post_init__") or hasattr(cls, "__pydantic_validator__")
+
+    def view(self, values: Values) -> Any:  # type: ignore[override]
+        view = object.__new__(self._read_only)
+        _assign(view, "__dict__", dict(values))
+        return view
+
+    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched) -> Writes:
+        checked = super().check(writes, values, watched)
+        if self._validates and checked:
+            self._instance(self.apply(values, checked, {}), checked)
+        return checked
+
+    def _derived(self, name: str) -> bool:
+        return name not in self._arguments
+
+    def _instance(self, values: Values, written: Writes) -> Any:
+        try:
+            return self.cls(**{name: thaw(value) for name, value in values.items() if name in self._arguments})
+        except (ValueError, TypeError, AssertionError) as error:
+            field = next(iter(written), None)
+            problem = f"wrote {', '.join(map(repr, written))}, and {self.cls.__name__} refused: {_reason(error)}"
+            raise BadWrite(problem, field) from error
+
+    def _construct(self, given: Writes, defaults: Writes, values: Values, watched: Watched) -> tuple[Writes, Writes]:
+        defaults, writes = _frozen(defaults, watched), Schema.check(self, given, values, watched)
+        if self._validates:
+            # What __post_init__ sets is part of the input.
+            state = self.apply(Values({**values, **defaults}), writes, {})
+            instance = self._instance(state, writes)
+            for name in self.fields:
+                if hasattr(instance, name) and (name not in state or getattr(instance, name) != state[name]):
+                    value = freeze(getattr(instance, name), name, watched)
+                    if name in writes or name in values:
+                        writes[name] = Overwrite(value) if name in self.reduced else value
+                    else:
+                        defaults[name] = value
+        return defaults, writes
+
+
+class PydanticSchema(ClassSchema):
+    """Pydantic judges plain fields itself: as the model asks for the input, strictly for writes."""
+
+    def __init__(self, cls: Any) -> None:
+        import pydantic
+
+        if not cls.__pydantic_complete__:
+            cls.model_rebuild()
+        super().__init__(cls)
+        self._aliases = {
+            alias: name
+            for name, field in cls.model_fields.items()
+            if isinstance(alias := field.validation_alias, str) and alias not in self.fields
+        }
+        decorators = cls.__pydantic_decorators__
+        validated = {name for validator in decorators.field_validators.values() for name in validator.info.fields}
+        self._constrained = {
+            name
+            for name, field in self.reduced.items()
+            if decorators.model_validators or validated & {name, "*"} or len(cls.model_fields[name].metadata) > 1
+        }
+        """Reduced fields whose whole value must be validated: their rules say nothing of a single write."""
+        config = pydantic.ConfigDict(arbitrary_types_allowed=True)
+        self._parts = {
+            name: pydantic.TypeAdapter(tuple[field.hint], config=config)  # type: ignore[name-defined]
+            for name, field in self.reduced.items()
+        }
+
+    def view(self, values: Values) -> Any:  # type: ignore[override]
+        view = object.__new__(self._read_only)
+        _fill_model(view, dict(values))
+        return view
+
+    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched) -> Writes:
+        checked, plain = self._check_reduced(writes, watched, strict=True)
+        whole = self._constrained.intersection(checked)
+        if plain or whole:
+            scratch = restore(self.cls, {**(self.apply(values, checked, {}) if whole else values), **plain})
+            for name in (*plain, *whole):
+                value = vars(scratch)[name]
+                try:
+                    self.cls.__pydantic_validator__.validate_assignment(scratch, name, value, strict=True)
+                except ValueError as error:
+                    raise self.fields[name].refusal(value, _reason(error)) from None
+            checked |= _frozen({name: vars(scratch)[name] for name in plain}, watched)
+        return checked
+
+    def check_alone(self, name: str, write: Any) -> None:
+        self._check_reduced({name: write}, {}, strict=True)
+
+    def _check_reduced(self, writes: Mapping[str, Any], watched: Watched, strict: bool | None) -> tuple[Writes, Writes]:
+        """The checked writes to reduced fields, and the others as they came."""
+        checked, plain = {}, {}
+        for name, write in writes.items():
+            field = self.fields.get(name) or self._admit_undeclared(name, write, watched)
+            replaces = type(write) is Overwrite
+            value = write.value if replaces else write
+            if not field.reduces:
+                plain[name] = value
+                continue
+            if replaces or field.kind != "custom":
+                try:
+                    (value,) = self._parts[name].validator.validate_python((value,), strict=strict)
+                except ValueError as error:
+                    raise field.refusal(value, _reason(error)) from None
+            value = freeze(value, name, watched)
+            checked[name] = Overwrite(value) if replaces else value
+        return checked, plain
+
+    def _set_on(self, instance: Any) -> list[str]:
+        # A default that was made for this instance, such as an id, is kept. One that only starts a field empty is not.
+        return [name for name in self.fields if name in instance.model_fields_set or name not in self.reduced]
+
+    def _rename(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
+        return {self._aliases.get(name, name): value for name, value in given.items()}
+
+    def _construct(self, given: Writes, defaults: Writes, values: Values, watched: Watched) -> tuple[Writes, Writes]:
+        writes, plain = self._check_reduced(given, watched, strict=None)
+        state = {**self.apply(values, writes, {}), **plain}
+        try:
+            arguments = {name: thaw(value) for name, value in state.items() if name not in defaults}
+            instance = self.cls.model_validate(arguments, by_name=True)
+        except ValueError as error:
+            raise BadWrite(f"does not fit {self.cls.__name__}: {_reason(error)}.") from None
+        made = vars(instance)
+        return (
+            _frozen({name: made[name] for name in defaults}, watched),
+            writes | _frozen({name: made[name] for name in plain}, watched),
+        )
+
+
+def _reason(error: Exception) -> str:
+    """Why a value was refused. Pydantic's own text would quote the value."""
+    if not hasattr(error, "errors"):
+        return describe(error)
+    problems = error.errors(include_input=False)[:5]
+    return "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".lstrip(": ") for problem in problems)

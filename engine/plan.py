@@ -1,0 +1,196 @@
+"""A checked graph, laid out for running: its loops, what each join waits for, and where each route leads.
+
+With its loops cut (see `loops`) a graph is acyclic, and a join waits for its ancestors. Nodes that hold up the same
+joins form a *group*. A run counts the live nodes of each group, and a join has a bit mask of the groups it waits for.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from . import loops
+from .commands import END
+from .functions import Function
+from .retry import Retry
+from .schema import Schema
+
+
+class Node:
+    """A declared node, START, END, or a loop's gate."""
+
+    # What it does
+    body: Function
+    direct: Callable[..., Any] | None = None
+    """The body, if a step has only to await it."""
+    timeout: float | None = None
+    retry: Retry | None = None
+    fallback: Mapping[str, Any] | Function | None = None
+    each: str | Function | None = None
+    max_visits = 100
+
+    # Where it leads
+    edges: tuple[Node, ...] = ()
+    routers: tuple[Router, ...] = ()
+    destinations: Router | None = None
+    chooses = False
+    """Whether it has routers or destinations."""
+    on_error: tuple[tuple[Any, Node], ...] = ()
+    route: Route
+    """Its plain edges."""
+
+    # What it waits for
+    needs: tuple[tuple[Node, ...], ...] = ()
+    is_join = False
+    group = 0
+    mask = 0
+
+    # Its loops
+    gates: tuple[Node, ...] = ()
+    """The gates that wait for it, outermost first."""
+    returns: Mapping[Node, Node] = {}
+    """For each head that it leads back to, the gate on the way."""
+    loop: tuple[str, ...] = ()
+    """For a gate, the names of its loop's nodes."""
+    inner: tuple[Node, ...] = ()
+    """For a gate, the gates of the loops inside its own."""
+
+    def __init__(self, name: str, index: int) -> None:
+        self.name = name
+        self.index = index
+        self.routes: dict[str | None, Route] = {}
+        """The route for each label that its one router has chosen."""
+
+    def __repr__(self) -> str:
+        return f"<Node {self.name}>"
+
+    def choices(self) -> list[Router]:
+        return [*self.routers, self.destinations] if self.destinations else [*self.routers]
+
+    def successors(self, *, on_error: bool = True) -> list[Node]:
+        chosen = [target for router in self.choices() for target in router.targets.values()]
+        return [*self.edges, *chosen, *(handler for _, handler in self.on_error if on_error)]
+
+
+@dataclass(eq=False)
+class Router:
+    """A choice among declared targets: by a function, or by a node's `Command`."""
+
+    fn: Function | None
+    targets: dict[Any, Node]
+    """By label."""
+    nodes: dict[str, Node]
+    """By name."""
+
+
+class Route:
+    """Where one step leads, worked out once for all the steps that take it."""
+
+    __slots__ = ("ends", "hops", "names", "only", "stop", "strays", "targets")
+
+    def __init__(self, source: Node, targets: Iterable[Node]) -> None:
+        self.targets = dict.fromkeys(targets)
+        self.names = tuple(target.name for target in self.targets)
+        self.hops = tuple(
+            (target, source.returns.get(target, target if target.is_join else None))
+            for target in self.targets
+            if target.name != END
+        )
+        """Each target, with the join or gate where the step must first arrive."""
+        self.ends = not self.hops
+        self.strays = tuple(
+            gate
+            for gate in source.gates
+            if not any(stop is gate or gate in (stop or target).gates for target, stop in self.hops)
+        )
+        """The gates whose lap ends here for this branch: the next lap must see the step all the same."""
+        self.only: Node | None = None
+        """The one target, if it can take the source's place with nothing else to keep track of."""
+        self.stop: Node | None = None
+        if len(self.hops) == 1 and not self.strays:
+            target, self.stop = self.hops[0]
+            if (self.stop is not None or target.group == source.group) and not (self.stop or target).inner:
+                self.only = target
+
+
+@dataclass(eq=False)
+class Plan:
+    name: str
+    declared: Any
+    """The schema as the user gave it."""
+    schema: Schema
+    nodes: list[Node]
+    """START, the declared nodes in order, and END."""
+    groups: int = 0
+
+    def __post_init__(self) -> None:
+        self.start = self.nodes[0]
+        self.by_name = {node.name: node for node in self.nodes}
+        self.visit_ceiling = sum(node.max_visits for node in self.nodes)
+        self.has_needs = any(node.needs for node in self.nodes)
+
+    def edges(self) -> dict[int, set[int]]:
+        return {node.index: {target.index for target in node.successors()} for node in self.nodes}
+
+    def lay_out(self) -> None:
+        edges = self.edges()
+        for index, sources in loops.reverse(edges).items():
+            self.nodes[index].is_join = len(sources) > 1 and self.nodes[index].name != END
+        found = loops.cut_loops(edges, len(self.nodes))
+        stops = [*self.nodes, *(Node("", loop.gate) for loop in found)]
+        for loop in found:
+            self._add_gate(loop, stops, edges)
+        edges |= {loop.gate: loop.exits for loop in found}
+        self._group(stops, edges)
+        for node in self.nodes:
+            node.route = Route(node, node.edges)
+            node.chooses = bool(node.choices())
+
+    def _add_gate(self, loop: loops.Loop, stops: list[Node], edges: loops.Edges) -> None:
+        gate = stops[loop.gate]
+        gate.is_join = True
+        gate.loop = tuple(stops[index].name for index in sorted(loop.members))
+        if loop.outer is not None:
+            gate.gates = (*stops[loop.outer.gate].gates, stops[loop.outer.gate])
+            for outer in gate.gates:
+                outer.inner += (gate,)
+        for source, head in loop.cut:
+            stops[source].returns = {**stops[source].returns, stops[head]: gate}
+        # A lap includes its side branches, as far as their first join.
+        lap, pending = set(loop.members), list(loop.exits)
+        while pending:
+            node = stops[pending.pop()]
+            if not node.is_join and node.name != END:
+                lap.add(node.index)
+                pending += edges[node.index]
+        for index in lap:
+            stops[index].gates += (gate,)
+
+    def _group(self, stops: list[Node], edges: loops.Edges) -> None:
+        order = loops.postorder(range(len(stops)), edges)
+        joins = [stop for stop in stops if stop.is_join]
+        bits = {join.index: 1 << place for place, join in enumerate(joins)}
+        holds_up = [0] * len(stops)
+        for index in order:
+            for target in edges[index]:
+                holds_up[index] |= holds_up[target] | bits.get(target, 0)
+        groups = {0: 0}
+        for stop in stops:
+            held = holds_up[stop.index]
+            for gate in stop.gates:
+                held |= bits[gate.index]
+            stop.group = groups.setdefault(held, len(groups))
+        self.groups = len(groups)
+
+        ancestors = [0] * len(stops)
+        for index in reversed(order):
+            stop = stops[index]
+            mask = ancestors[index] | 1 << stop.group
+            for target in edges[index]:
+                ancestors[target] |= mask
+            for gate in stop.gates:
+                gate.mask |= 1 << stop.group
+            if stop.is_join:
+                stop.mask |= ancestors[index]
+            ancestors[index] = 0

@@ -1,0 +1,85 @@
+"""The state's schema: it checks writes and applies them.
+
+Whatever the user declared, the engine holds state as one frozen dict of *values*. A TypedDict or dict schema shows that
+dict to nodes as it is; `models` puts a dataclass or pydantic face on it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from .errors import BadWrite, nearest
+from .fields import MISSING, Field
+from .frozen import FrozenDict, Watched, freeze, thaw
+from .reducers import Overwrite
+
+Values = FrozenDict
+Writes = dict[str, Any]
+
+_set = dict.__setitem__
+
+
+class Schema:
+    """`annotations` of None admits any field."""
+
+    view: Callable[[Values], Any] | None = None
+    """Turns values into what a node is given. None: the values themselves."""
+
+    def __init__(self, annotations: Mapping[str, Any] | None) -> None:
+        self.open = annotations is None
+        self.fields = {name: Field(name, annotation) for name, annotation in (annotations or {}).items()}
+        self.reduced = {name: field for name, field in self.fields.items() if field.reduces}
+        self.once = frozenset(name for name, field in self.fields.items() if field.kind == "once")
+        self.empty = Values({name: field.empty for name, field in self.fields.items() if field.empty is not MISSING})
+
+    def problems(self) -> Iterator[str]:
+        for field in self.fields.values():
+            yield from field.problems()
+
+    def has(self, name: object) -> bool:
+        return name in self.fields or (self.open and isinstance(name, str))
+
+    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched) -> Writes:
+        """Writes that may be applied to `values`: known fields, right types, frozen."""
+        checked = {}
+        fields = self.fields
+        for name, value in writes.items():
+            field = fields.get(name)
+            if field is None:
+                value = self._admit_undeclared(name, value, watched)
+            elif type(value) is not field.exact:
+                value = field.admit(value, watched)
+            checked[name] = value
+        return checked
+
+    def check_alone(self, name: str, write: Any) -> None:
+        """Refuse a write that fits no state at all."""
+        Schema.check(self, {name: write}, self.empty, {})
+
+    def _admit_undeclared(self, name: str, value: Any, watched: Watched) -> Any:
+        if not self.has(name):
+            hint = "Field names are strings." if self.open else nearest(name, self.fields)
+            raise BadWrite(f"wrote to {name!r}, which is not a field of the state. {hint}", name)
+        return freeze(value.value if type(value) is Overwrite else value, name, watched)
+
+    def apply(self, values: Values, writes: Writes, watched: Watched) -> Values:
+        if not writes:
+            return values
+        new = Values(values)
+        reduced = self.reduced
+        for name, write in writes.items():
+            if name in reduced:
+                write = reduced[name].reduce(values.get(name, MISSING), write, watched)
+            _set(new, name, write)
+        return new
+
+    def begin(self, given: Any, inherited: Values, watched: Watched) -> tuple[Writes, Writes]:
+        """Check a run's input. Gives the defaults of the fields that nothing else supplies, and the input's writes."""
+        if not isinstance(given, Mapping):
+            raise BadWrite(f"is a {type(given).__name__}. Pass a dict of fields.")
+        return {}, self.check(given, inherited, watched)
+
+    def export(self, values: Values) -> Any:
+        """The caller's own ordinary copy of the state."""
+        return thaw(values)

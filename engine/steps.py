@@ -1,0 +1,83 @@
+"""A step as the engine holds it: from the moment it is due, and then as a part of its run's history."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .tracing.records import Retried, StepStatus
+
+if TYPE_CHECKING:
+    from opentelemetry.trace import SpanContext
+
+    from .plan import Node, Route
+    from .schema import Values, Writes
+
+NO_WRITES: Writes = {}
+PLAIN: Any = object()
+"""In place of a `Send`'s argument: an ordinary edge."""
+
+
+class LiveStep:
+    # Most steps never set most of these, so they are defaults of the class and cost a step nothing.
+    calls = True
+    """Whether performing it calls its node. Not so for START, a step with items, or one that is refused or skipped."""
+    status: StepStatus = "done"
+    writes: Writes = NO_WRITES
+    route: Route | None = None
+    """Set when it has ended and its run goes on from it."""
+    chosen: Route | None = None
+    """What replaces the node's own edges: a `Command`'s route or an error edge."""
+    tick = 0
+    started = 0.0
+    duration = 0.0
+    retries: Sequence[Retried] = ()
+    error: BaseException | None = None
+    """Why it failed or degraded. If it is set before the step starts, the scheduler has refused the step."""
+    sends: Mapping[Node, Sequence[Any]] | None = None
+    span: SpanContext | None = None
+
+    # A step with items
+    sent: Sequence[Any] | None = None
+    items: Sequence[LiveStep] | None = None
+    pending = 0
+
+    # An item
+    owner: LiveStep | None = None
+    position = 0
+    args: tuple[Any, ...] | None = None
+
+    def __init__(self, node: Node, visit: int, parents: tuple[LiveStep, ...], values: Values) -> None:
+        self.node = node
+        self.visit = visit
+        self.parents = parents
+        self.values = values
+        """The state that it sees. Dropped when it ends: the history keeps writes only."""
+
+    @property
+    def id(self) -> str:
+        """Unique within its graph's run, whatever the timing."""
+        name = f"{self.node.name}#{self.visit}"
+        return name if self.owner is None else f"{name}[{self.position}]"
+
+    @property
+    def arrivals(self) -> list[LiveStep]:
+        """The parents whose route chose it. A new lap has other parents too."""
+        return [parent for parent in self.parents if parent.route is not None and self.node in parent.route.targets]
+
+    @property
+    def next(self) -> tuple[str, ...]:
+        """An item leads nowhere itself, but may have chosen a route for its owner."""
+        route = self.route if self.owner is None else self.chosen
+        return () if route is None else route.names
+
+    def sent_to(self, target: Node) -> Sequence[Any]:
+        return self.sends.get(target, (PLAIN,)) if self.sends else (PLAIN,)
+
+    def __repr__(self) -> str:
+        return f"<LiveStep {self.id}>"
+
+
+def join_order(step: LiveStep) -> tuple[int, int]:
+    """A join takes its arrivals in the order in which their nodes were added, earlier laps first."""
+    return step.node.index, step.visit

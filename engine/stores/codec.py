@@ -1,0 +1,238 @@
+"""Values to MessagePack and back, with their types.
+
+What MessagePack would blur, such as a tuple or a date, is wrapped in an extension type, which no user value can be
+mistaken for. A class is stored by name and looked up among those that the program supplied: nothing is ever imported.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterable
+from datetime import date, datetime, time, timedelta, timezone
+from decimal import Decimal
+from enum import Enum
+from fractions import Fraction
+from pathlib import Path, PurePosixPath, PureWindowsPath
+from types import NoneType
+from typing import Any
+from uuid import UUID
+from zoneinfo import ZoneInfo
+
+from msgspec import msgpack
+
+from .. import hints
+from ..errors import BadWrite, StoreError
+from ..frozen import MAX_DEPTH, FrozenDict, FrozenList, FrozenSet, too_deep
+from ..models import defaults_of, restore
+from ..reducers import Overwrite, Several
+
+encode = msgpack.Encoder().encode
+
+_AS_IS = frozenset({NoneType, bool, float, bytes})
+_BIG_INT, _TEXT, _PAIRS, _INSTANCE = 0, 1, 2, 3
+
+
+def _clock(value: datetime | time) -> list[Any]:
+    return [value.replace(tzinfo=None).isoformat(), value.tzinfo, value.fold]
+
+
+def _zone_key(zone: ZoneInfo) -> str:
+    if zone.key is None:
+        raise _Unstorable("a ZoneInfo that has no key")
+    return zone.key
+
+
+def _offset(zone: Any) -> list[Any]:
+    offset, name = zone.utcoffset(None), zone.tzname(None)
+    return [offset] if name == timezone(offset).tzname(None) else [offset, name]
+
+
+# The numbers are part of the stored format: add to them, never change one.
+_KINDS: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
+    4: (tuple, list, tuple),
+    5: (set, list, set),
+    6: (frozenset, list, frozenset),
+    7: (bytearray, bytes, bytearray),
+    8: (complex, lambda value: [value.real, value.imag], lambda parts: complex(*parts)),
+    9: (Decimal, str, Decimal),
+    10: (Fraction, lambda value: [value.numerator, value.denominator], lambda parts: Fraction(*parts)),
+    11: (UUID, lambda value: value.bytes, lambda data: UUID(bytes=data)),
+    12: (datetime, _clock, lambda parts: datetime.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2])),
+    13: (time, _clock, lambda parts: time.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2])),
+    14: (date, date.isoformat, date.fromisoformat),
+    15: (timedelta, lambda value: [value.days, value.seconds, value.microseconds], lambda parts: timedelta(*parts)),
+    16: (timezone, _offset, lambda parts: timezone(*parts)),
+    17: (ZoneInfo, _zone_key, ZoneInfo),
+    18: (type(Path()), str, Path),
+    19: (PurePosixPath, str, PurePosixPath),
+    20: (PureWindowsPath, str, PureWindowsPath),
+    21: (deque, lambda value: [list(value), value.maxlen], lambda parts: deque(*parts)),
+    22: (OrderedDict, dict, OrderedDict),
+    23: (Counter, dict, Counter),
+    24: (range, lambda value: [value.start, value.stop, value.step], lambda parts: range(*parts)),
+    25: (Overwrite, lambda write: write.value, Overwrite),
+    26: (Several, lambda write: write.writes, Several),
+}
+_CODES = {kind: code for code, (kind, _, _) in _KINDS.items()} | {FrozenSet: 5}
+
+
+class _Unstorable(Exception):
+    pass
+
+
+class _TooDeep(Exception):
+    pass
+
+
+def storable(cls: object) -> bool:
+    """Whether instances of a user's class can be stored."""
+    return isinstance(cls, type) and (
+        issubclass(cls, Enum)
+        or dataclasses.is_dataclass(cls)
+        or hints.is_model(cls)
+        or (issubclass(cls, tuple) and hasattr(cls, "_fields"))
+    )
+
+
+class Codec:
+    def __init__(self, classes: Iterable[type]) -> None:
+        self._classes = set(filter(storable, classes))
+        self._by_name: dict[str, list[type]] = {}
+        for cls in self._classes:
+            self._by_name.setdefault(cls.__name__, []).append(cls)
+        self._decode = msgpack.Decoder(ext_hook=self.untag).decode
+
+    def tag_fields(self, writes: dict[str, Any]) -> Any:
+        """`writes`, ready for `encode`. Raises BadWrite, naming the field."""
+        tagged = writes
+        for name, value in writes.items():
+            kind = type(value)
+            if kind in _AS_IS or (kind is str and value.isascii()):
+                continue
+            if (ready := self.tag_field(name, value)) is not value:
+                tagged = {**tagged} if tagged is writes else tagged
+                tagged[name] = ready
+        for name in writes:
+            if not name.isascii():
+                return self._tag(dict(writes), 0)
+        return tagged
+
+    def tag_field(self, field: str, value: Any) -> Any:
+        try:
+            return self._tag(value, 0)
+        except _Unstorable as error:
+            raise BadWrite(f"wrote a value to {field!r} that the store cannot save: it holds {error}.", field) from None
+        except _TooDeep:
+            raise too_deep(field) from None
+
+    def _tag(self, value: Any, depth: int) -> Any:
+        kind = type(value)
+        if kind is str:
+            return value if value.isascii() else _tag_text(value)
+        if kind is int:
+            if -(2**63) <= value < 2**64:
+                return value
+            return msgpack.Ext(_BIG_INT, value.to_bytes(value.bit_length() // 8 + 1, signed=True))
+        if kind in _AS_IS:
+            return value
+        if depth > MAX_DEPTH + 2:
+            raise _TooDeep
+        depth += 1
+        if kind is FrozenList or kind is list:
+            return [self._tag(item, depth) for item in value]
+        if kind is FrozenDict or kind is dict:
+            for key in value:
+                if type(key) is not str or not (key.isascii() or _tag_text(key) is key):
+                    return msgpack.Ext(
+                        _PAIRS, encode([self._tag(part, depth) for pair in value.items() for part in pair])
+                    )
+            return {key: self._tag(item, depth) for key, item in value.items()}
+        if kind in self._classes:
+            return msgpack.Ext(
+                _INSTANCE, encode([kind.__module__, kind.__name__, self._tag(_content(value), depth - 1)])
+            )
+        # Pydantic parses a UTC offset into a class of its own.
+        code = 16 if (kind.__name__, kind.__module__[:13]) == ("TzInfo", "pydantic_core") else _CODES.get(kind)
+        if code is None:
+            fix = (
+                "Add it to compile(types=[...])"
+                if storable(kind)
+                else "Write plain data, a dataclass or a pydantic model"
+            )
+            raise _Unstorable(f"a {kind.__name__}. {fix}")
+        return msgpack.Ext(code, encode(self._tag(_KINDS[code][1](value), depth - 1)))
+
+    def untag(self, code: int, data: memoryview) -> Any:
+        if code == _BIG_INT:
+            return int.from_bytes(data, signed=True)
+        if code == _TEXT:
+            return str(data, "utf-8", "surrogatepass")
+        content = self._decode(data)
+        if code == _PAIRS:
+            return dict(zip(content[::2], content[1::2], strict=True))
+        return self._instance(*content) if code == _INSTANCE else _KINDS[code][2](content)
+
+    def _instance(self, module: str, name: str, content: Any) -> Any:
+        # The module only settles a tie, so that a class may move, or be run as __main__.
+        named = self._by_name.get(name, [])
+        found: list[Any] = named if len(named) == 1 else [cls for cls in named if cls.__module__ == module]
+        if len(found) != 1:
+            raise StoreError(f"it holds a {module}.{name}, which neither the schema nor compile(types=[...]) names")
+        try:
+            return _rebuild(found[0], content)
+        except (TypeError, ValueError, KeyError, AttributeError) as error:
+            raise StoreError(f"it holds a {name} that no longer fits that class: {error}") from None
+
+
+def _tag_text(text: str) -> Any:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        return msgpack.Ext(_TEXT, text.encode("utf-8", "surrogatepass"))
+    return text
+
+
+def _content(value: Any) -> Any:
+    cls = type(value)
+    if isinstance(value, Enum):
+        return value.value
+    if isinstance(value, tuple):
+        return [dict(zip(cls._fields, value, strict=True))]
+    if hints.is_model(cls):
+        fields = {name: part for name, part in vars(value).items() if name in cls.model_fields}
+        unset = sorted(fields.keys() - value.model_fields_set)
+        return [fields, unset, value.__pydantic_extra__, value.__pydantic_private__]
+    fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(cls) if hasattr(value, field.name)}
+    others = {
+        name: part for name, part in getattr(value, "__dict__", {}).items() if name not in fields and name[:2] != "__"
+    }
+    return [fields, {name: part for name, part in others.items() if not hasattr(cls, name)}]
+
+
+def _rebuild(cls: Any, content: Any) -> Any:
+    if issubclass(cls, Enum):
+        return cls(content)
+    fields, *rest = content
+    if issubclass(cls, tuple):
+        return cls(**fields)
+    model = hints.is_model(cls)
+    declared = cls.model_fields.keys() if model else {field.name for field in dataclasses.fields(cls)}
+    if fields.keys() != declared:
+        if gone := fields.keys() - declared:
+            raise ValueError(f"the field {min(gone)!r} is gone")
+        defaults = defaults_of(cls)
+        for name in declared - fields.keys():
+            if name in defaults:
+                fields[name] = defaults[name](fields)
+            elif model or cls.__dataclass_fields__[name].init:
+                raise ValueError(f"the new field {name!r} has no default")
+    if not model:
+        return restore(cls, fields | rest[0])
+    instance = restore(cls, fields)
+    unset, extra, private = rest
+    object.__setattr__(instance, "__pydantic_fields_set__", (fields.keys() - unset) | set(extra or ()))
+    object.__setattr__(instance, "__pydantic_extra__", extra)
+    if private:
+        object.__setattr__(instance, "__pydantic_private__", {**(instance.__pydantic_private__ or {}), **private})
+    return instance

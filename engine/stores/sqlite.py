@@ -1,0 +1,144 @@
+"""Stores on SQLite: in a file, through aiosqlite's thread, or in memory."""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import sqlite3
+import threading
+import weakref
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+import aiosqlite
+
+from ..blocking import block_on
+from ..errors import StoreError
+from ..workers import outlast
+from .commits import committer_of
+from .sql import Database
+from .sqlite_file import WriteLock, explain, open_file
+from .store import Change, Store, StoredRun
+
+T = TypeVar("T")
+
+
+class _OnSQLite(Store):
+    @abstractmethod
+    async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
+        """Call a method of `Database`."""
+
+    async def commit(self, changes: Sequence[Change]) -> None:
+        await self._call(Database.commit, changes, writes=True)
+
+    async def load(self, run_id: str) -> StoredRun | None:
+        return await self._call(Database.load, run_id)
+
+
+class MemoryStore(_OnSQLite):
+    """Keeps runs until the program ends, and needs no opening. It admits just the values that a file would."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._lock = threading.Lock()
+        self._database = Database(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False))
+        self._database.create_tables()
+        weakref.finalize(self, self._database.connection.close)
+
+    async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
+        with self._lock:
+            return method(self._database, *args)
+
+
+class _Connection(aiosqlite.Connection):
+    """Runs a whole transaction in one trip to aiosqlite's thread."""
+
+    _database: Database
+    _lock: WriteLock
+
+    def __init__(self, path: Path) -> None:
+        super().__init__(self._open, 64)
+        self._path = path
+        self._thread.daemon = True  # Or a program that ends without closing its store would hang.
+
+    def _open(self) -> sqlite3.Connection:
+        self._database, self._lock = open_file(self._path)
+        return self._database.connection
+
+    def _in_thread(self, method: Callable[..., T], args: tuple[Any, ...], writes: bool) -> T:
+        if not writes:
+            return method(self._database, *args)
+        with self._lock:
+            return method(self._database, *args)
+
+    def trip(self, method: Callable[..., T], args: tuple[Any, ...], writes: bool) -> Any:
+        return self._execute(self._in_thread, method, args, writes)  # type: ignore[no-untyped-call]
+
+    async def shut(self) -> None:
+        try:
+            await self.trip(lambda database: database.connection.close(), (), writes=True)
+        finally:
+            await self.close()
+            self._lock.close()
+
+
+class SQLiteStore(_OnSQLite):
+    """Keeps runs in a file that only its owner can read. Open it with `async with`, or `with` in a script.
+
+    Several processes on one machine may share the file.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        super().__init__()
+        if os.fspath(path) in ("", ":memory:"):
+            raise StoreError("SQLiteStore needs the path of a file. To keep runs in memory, use MemoryStore().")
+        self.path = Path(path).expanduser().resolve()
+        self._connection: _Connection | None = None
+
+    def __repr__(self) -> str:
+        return f"SQLiteStore({str(self.path)!r})"
+
+    async def __aenter__(self) -> Self:
+        if self._connection is not None:
+            raise StoreError(f"The store {str(self.path)!r} is already open.")
+        connection = _Connection(self.path)
+        opening = asyncio.ensure_future(connection)
+        try:
+            self._connection = await asyncio.shield(opening)  # type: ignore[assignment]
+        except (sqlite3.Error, OSError) as error:
+            raise explain(self.path, error) from error
+        except asyncio.CancelledError:
+            await outlast([opening])
+            if opening.exception() is None:
+                await outlast([asyncio.ensure_future(connection.shut())])
+            raise
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        # Also when cancelled: what runs have handed over is committed first, and the thread is ended.
+        if (carrying := committer_of(self).task) is not None:
+            await outlast([carrying])
+        connection, self._connection = self._connection, None
+        if connection is not None:
+            closing = asyncio.ensure_future(connection.shut())
+            await outlast([closing])
+            closing.result()
+
+    def __enter__(self) -> Self:
+        return block_on(self.__aenter__(), "async with SQLiteStore(...)")
+
+    def __exit__(self, *exception: object) -> None:
+        block_on(self.__aexit__(), "async with SQLiteStore(...)")
+
+    async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
+        if self._connection is None:
+            raise StoreError(
+                f"The store {str(self.path)!r} is not open. Use it inside `async with SQLiteStore(...) as store:`."
+            )
+        try:
+            result: T = await self._connection.trip(method, args, writes)
+        except (sqlite3.Error, OSError) as error:
+            raise explain(self.path, error) from error
+        return result

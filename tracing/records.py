@@ -1,0 +1,67 @@
+"""What a run leaves behind, as plain records."""
+
+from __future__ import annotations
+
+import dataclasses
+import enum
+import math
+from collections import deque
+from collections.abc import Mapping, Set
+from dataclasses import dataclass
+from datetime import date, time
+from typing import Any, Literal, NamedTuple
+
+from .errors import printable
+
+RunStatus = Literal["running", "done", "paused", "failed", "stopped", "cancelled"]
+StepStatus = Literal["done", "degraded", "failed", "cancelled", "skipped", "paused"]
+
+
+class Retried(NamedTuple):
+    """An attempt that failed, and the seconds waited before the next."""
+
+    error: str
+    delay: float
+
+
+@dataclass(frozen=True, slots=True)
+class Step:
+    """One run of a node, or of one item of a node."""
+
+    id: str
+    """`faq#1` is the first visit to `faq`, and `score#1[3]` an item of `score#1`."""
+    node: str
+    status: StepStatus
+    attempts: int
+    retries: list[Retried]
+    writes: dict[str, Any]
+    after: list[str]
+    """The ids of the steps that led to this one."""
+    next: list[str]
+    started: float
+    """Seconds since the epoch."""
+    duration: float
+    error: str | None
+
+
+def jsonable(value: Any) -> Any:
+    """`value` in strict JSON's types: objects become dicts, and what has no such form becomes text."""
+    if isinstance(value, enum.Enum):
+        return jsonable(value.value)
+    if isinstance(value, str):
+        return printable(value)
+    if isinstance(value, float) and not math.isfinite(value):
+        return str(value)
+    if value is None or isinstance(value, int | float):
+        return value
+    if isinstance(value, Mapping):
+        return {str(jsonable(key)): jsonable(item) for key, item in value.items()}
+    if isinstance(value, Set):
+        return sorted(map(jsonable, value), key=repr)
+    if isinstance(value, list | tuple | deque):
+        return [jsonable(item) for item in value]
+    if dataclasses.is_dataclass(value) and not isinstance(value, type):
+        return {field.name: jsonable(getattr(value, field.name, None)) for field in dataclasses.fields(value)}
+    if hasattr(type(value), "model_fields"):
+        return jsonable(dict(value))
+    return value.isoformat() if isinstance(value, date | time) else printable(str(value))

@@ -1,0 +1,115 @@
+"""One span for a run and one for each step, through the OpenTelemetry API alone.
+
+A run that is not recorded has no `Spans`, so its steps pay one comparison each.
+"""
+
+from __future__ import annotations
+
+import json
+import traceback
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from opentelemetry import trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, Span, SpanContext, StatusCode, Tracer, TracerProvider
+
+from .errors import describe, printable
+from .records import RunStatus, StepStatus, jsonable
+
+MAX_LINKS = 128  # The SDK drops the rest.
+_NO_PROVIDER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
+
+
+@lru_cache(maxsize=8)
+def _tracer(provider: TracerProvider) -> Tracer:
+    return provider.get_tracer("fanin")
+
+
+class Spans:
+    """The spans of one run. `values` adds the values of each step's writes."""
+
+    def __init__(self, tracer: Tracer, graph: str, run_id: str, values: bool) -> None:
+        self._tracer = tracer
+        self._values = values
+        self.run = tracer.start_span(
+            f"invoke_workflow {graph}",
+            attributes={
+                "gen_ai.operation.name": "invoke_workflow",
+                "gen_ai.workflow.name": graph,
+                "fanin.run.id": run_id,
+            },
+        )
+
+    @classmethod
+    def start(cls, provider: TracerProvider | None, graph: str, run_id: str, values: bool) -> Spans | None:
+        """Open a run's span under the caller's current one, unless nothing would record it."""
+        provider = provider or trace.get_tracer_provider()
+        return None if type(provider) in _NO_PROVIDER else cls(_tracer(provider), graph, run_id, values)
+
+    @property
+    def trace_id(self) -> str | None:
+        return trace.format_trace_id(self.run.get_span_context().trace_id) if self.run.is_recording() else None
+
+    def end(self, status: RunStatus, error: BaseException | None) -> None:
+        self.run.set_attribute("fanin.run.status", status)
+        if error is not None:
+            _mark_failed(self.run, error)
+        self.run.end()
+
+    def start_step(self, node: str, parent: Context | None, fed_by: Sequence[SpanContext]) -> Span:
+        if not fed_by:
+            return self._tracer.start_span(node, parent)
+        links = [Link(context) for context in fed_by[:MAX_LINKS]]
+        return self._tracer.start_span(node, parent, links=links, attributes={"fanin.step.arrivals": len(fed_by)})
+
+    def retry(self, span: Span, attempt: int, error: BaseException, delay: float) -> None:
+        span.add_event("retry", {"attempt": attempt, "delay_seconds": delay, "error": describe(error)})
+
+    def timeout(self, span: Span, attempt: int, seconds: float) -> None:
+        span.add_event("timeout", {"attempt": attempt, "timeout_seconds": seconds})
+
+    def end_step(
+        self,
+        span: Span,
+        step_id: str,
+        status: StepStatus,
+        attempts: int,
+        writes: Mapping[str, Any],
+        route: Sequence[str],
+        error: BaseException | None,
+    ) -> None:
+        # Each attribute costs a tenth of a span, so those with their usual value are left out.
+        attributes: dict[str, Any] = {"fanin.step.id": step_id}
+        if writes:
+            attributes["fanin.step.writes"] = printable(",".join(writes))
+            if self._values:
+                attributes["fanin.step.values"] = json.dumps(jsonable(writes), ensure_ascii=False)
+        if route:
+            attributes["fanin.step.next"] = ",".join(route)
+        if attempts > 1:
+            attributes["fanin.step.attempts"] = attempts
+        if status != "done":
+            attributes["fanin.step.status"] = status
+            if error is None:
+                span.add_event(status)
+            elif status == "degraded":
+                span.add_event("fallback", {"error": describe(error)})
+            else:
+                _mark_failed(span, error)
+                _record(span, error)
+        span.set_attributes(attributes)
+        span.end()
+
+
+def _mark_failed(span: Span, error: BaseException) -> None:
+    span.set_attribute("error.type", type(error).__name__)
+    span.set_status(StatusCode.ERROR, describe(error))
+
+
+def _record(span: Span, error: BaseException) -> None:
+    # Not `record_exception`: it would export the error's notes and causes, which quote state values.
+    kind, _, message = describe(error).partition(": ")
+    frames = printable("".join(traceback.format_tb(error.__traceback__)))
+    span.add_event("exception", {"exception.type": kind, "exception.message": message, "exception.stacktrace": frames})
