@@ -1,0 +1,74 @@
+"""A case is one workload at one size. This module says what each must return."""
+
+from collections.abc import Awaitable, Callable, Mapping
+from contextlib import AsyncExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from benchmarks import nodes
+
+
+@dataclass(frozen=True)
+class Case:
+    shape: str
+    size: int = 0
+    """Nodes, laps or items; 0 for a shape whose size is fixed."""
+    mode: str = ""
+    """`sqlite` saves every step, and `traced` records a span for each."""
+    runs: int = 1
+    """How many runs go at once."""
+    latency: float = 0
+    """Seconds that every node sleeps."""
+
+    @property
+    def kind(self) -> str:
+        """The key of this case's builder in a library's table."""
+        return f"{self.shape}_{self.mode}" if self.mode else self.shape
+
+    @property
+    def name(self) -> str:
+        parts = f"{self.shape}{self.size or ''}", f"x{self.runs}" if self.runs > 1 else "", self.mode
+        return "_".join(filter(None, parts))
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What a builder may use besides its case."""
+
+    database: Path | None
+    """Where to save every step, if the case saves them."""
+    stack: AsyncExitStack
+    """Closed after the last run."""
+
+
+Run = Callable[[int], Awaitable[Mapping[str, Any]]]
+"""Does one run and returns its final state. The argument is a number that no other run has."""
+Builder = Callable[[Case, Setup], Awaitable[Run]]
+Table = Mapping[str, Builder | Mapping[str, Builder]]
+"""A library's builders by kind. Where it has several ways to do one, each has a label and all are measured."""
+
+EXPECTED: dict[str, Callable[[int, int], dict[str, Any]]] = {
+    "chain": lambda size, number: {"count": size},
+    "loop": lambda size, number: {"count": size},
+    "fan": lambda size, number: {"items": list(range(size)), "count": size},
+    "map": lambda size, number: {"items": list(range(size)), "count": size},
+    "skew": lambda size, number: {"items": list(range(16)), "count": 16},
+    "grow": lambda size, number: {"items": [nodes.page(lap) for lap in range(size)], "count": size},
+    "ticket": lambda size, number: {"items": [0, 1, 2], "count": 3, "sent": f"technical: cannot log in ({number})"},
+}
+
+
+class WrongResult(Exception):
+    pass
+
+
+def check(case: Case, number: int, state: Mapping[str, Any]) -> None:
+    expected = EXPECTED[case.shape](case.size, number)
+    if case.mode == "traced":
+        expected["step_spans"] = case.size
+    for field, right in expected.items():
+        found = state.get(field)
+        # Some peers merge parallel writes in finishing order, which is not held against them.
+        if (sorted(found) if isinstance(found, list) else found) != right:
+            raise WrongResult(f"{case.name} ended with {field} = {found!r:.60}, not {right!r:.60}")

@@ -1,0 +1,137 @@
+"""fanin on its defaults, with every check on."""
+
+import operator
+from collections.abc import Callable
+from itertools import pairwise
+from typing import Annotated, Any, TypedDict
+
+from benchmarks import nodes
+from benchmarks.cases import Case, Run, Setup, Table
+from benchmarks.nodes import Node, Writes
+from fanin import END, START, SQLiteStore, StateGraph
+
+
+class Counter(TypedDict):
+    count: int
+
+
+class Pages(Counter):
+    items: Annotated[list[str], operator.add]
+
+
+class Items(TypedDict, total=False):
+    inputs: list[int]
+    items: Annotated[list[int], operator.add]
+    count: int
+
+
+class Ticket(TypedDict, total=False):
+    text: str
+    category: str
+    items: Annotated[list[int], operator.add]
+    count: int
+    verified: bool
+    draft: str
+    sent: str
+
+
+async def runner(graph: StateGraph, setup: Setup, start: Callable[[int], Writes], **options: Any) -> Run:
+    if setup.database:
+        options["store"] = await setup.stack.enter_async_context(SQLiteStore(setup.database))
+    app = graph.compile(**options)
+
+    async def run(number: int) -> Writes:
+        return (await app.run(start(number))).state
+
+    return run
+
+
+def line(graph: StateGraph, steps: dict[str, Node]) -> str:
+    """Add steps in a line from the start, and return the last one's name."""
+    for name, node in steps.items():
+        graph.add_node(name, node)
+    for source, target in pairwise([START, *steps]):
+        graph.add_edge(source, target)
+    return list(steps)[-1]
+
+
+def looped(schema: type, node: Node, laps: int) -> StateGraph:
+    graph = StateGraph(schema).add_node("lap", node, max_visits=laps).add_edge(START, "lap")
+    return graph.add_conditional_edges("lap", lambda state: "lap" if state["count"] < laps else END, ["lap", END])
+
+
+def forked(arms: list[dict[str, Node]], join: Node) -> StateGraph:
+    graph = StateGraph(Items)
+    ends = [line(graph, arm) for arm in arms]
+    return graph.add_node("join", join).add_edge(ends, "join").add_edge("join", END)
+
+
+async def chain(case: Case, setup: Setup, **options: Any) -> Run:
+    graph = StateGraph(Counter)
+    graph.add_edge(line(graph, {f"step{place}": nodes.count(case.latency) for place in range(case.size)}), END)
+    return await runner(graph, setup, lambda number: {"count": 0}, **options)
+
+
+async def chain_traced(case: Case, setup: Setup) -> Run:
+    from benchmarks.spans import Recorder
+
+    recorder = Recorder()
+    traced = await chain(case, setup, tracer_provider=recorder.provider)
+
+    async def run(number: int) -> Writes:
+        # One span is the run's own.
+        return {**await traced(number), "step_spans": recorder.take() - 1}
+
+    return run
+
+
+async def loop(case: Case, setup: Setup) -> Run:
+    return await runner(looped(Counter, nodes.count(case.latency), case.size), setup, lambda number: {"count": 0})
+
+
+async def grow(case: Case, setup: Setup) -> Run:
+    return await runner(looped(Pages, nodes.grow(case.latency), case.size), setup, lambda number: {"count": 0})
+
+
+async def fan(case: Case, setup: Setup) -> Run:
+    graph = forked(nodes.fan_arms(case.size, case.latency), nodes.join(case.latency))
+    return await runner(graph, setup, lambda number: {})
+
+
+async def skew(case: Case, setup: Setup) -> Run:
+    return await runner(forked(nodes.skew_arms(), nodes.join(0)), setup, lambda number: {})
+
+
+async def map_items(case: Case, setup: Setup) -> Run:
+    graph = StateGraph(Items)
+    graph.add_node("item", nodes.per_item(case.latency), each="inputs").add_node("join", nodes.join(case.latency))
+    graph.add_edge(START, "item").add_edge("item", "join").add_edge("join", END)
+    return await runner(graph, setup, lambda number: {"inputs": list(range(case.size))})
+
+
+async def ticket(case: Case, setup: Setup) -> Run:
+    graph = StateGraph(Ticket)
+    for name, node in nodes.ticket(case.latency).items():
+        graph.add_node(name, node)
+    graph.add_edge(START, "classify")
+    for name in nodes.LOOKUPS:
+        graph.add_edge("classify", name)
+    graph.add_edge(list(nodes.LOOKUPS), "join").add_edge("join", "verify")
+    graph.add_conditional_edges("verify", nodes.ticket_route, ["reply", "human"])
+    graph.add_edge("reply", "submit").add_edge("submit", END).add_edge("human", END)
+    return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)})
+
+
+WORKLOADS: Table = {
+    "chain": chain,
+    "loop": loop,
+    "fan": fan,
+    "map": map_items,
+    "skew": skew,
+    "ticket": ticket,
+    "chain_sqlite": chain,
+    "map_sqlite": map_items,
+    "ticket_sqlite": ticket,
+    "grow_sqlite": grow,
+    "chain_traced": chain_traced,
+}

@@ -1,0 +1,163 @@
+"""LangGraph: `StateGraph` over a TypedDict, with async routers, since it sends sync ones to a thread."""
+
+import operator
+from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import pairwise
+from typing import Annotated, Any, TypedDict
+
+from langgraph.channels.delta import DeltaChannel
+from langgraph.graph import END, START, StateGraph
+from langgraph.types import Send
+
+from benchmarks import nodes
+from benchmarks.cases import Case, Run, Setup, Table
+from benchmarks.nodes import Node, Writes
+
+
+def extend(items: list[str], writes: Sequence[list[str]]) -> list[str]:
+    return items + [item for write in writes for item in write]
+
+
+class Counter(TypedDict):
+    count: int
+
+
+class Pages(Counter):
+    items: Annotated[list[str], operator.add]
+
+
+class DeltaPages(Counter):
+    # No periodic full snapshot: the fastest and smallest setting for a run that is never read back.
+    items: Annotated[list[str], DeltaChannel(extend, snapshot_frequency=1_000_000)]
+
+
+class Items(TypedDict, total=False):
+    inputs: list[int]
+    items: Annotated[list[int], operator.add]
+    count: int
+
+
+class Ticket(TypedDict, total=False):
+    text: str
+    category: str
+    items: Annotated[list[int], operator.add]
+    count: int
+    verified: bool
+    draft: str
+    sent: str
+
+
+async def runner(graph: StateGraph, setup: Setup, start: Callable[[int], Writes]) -> Run:
+    config = {"recursion_limit": 1_000_000}
+    if setup.database is None:
+        app = graph.compile()
+        return lambda number: app.ainvoke(start(number), config)
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+
+    saver = await setup.stack.enter_async_context(AsyncSqliteSaver.from_conn_string(str(setup.database)))
+    await saver.setup()
+    await saver.conn.execute("PRAGMA synchronous=FULL")
+    app = graph.compile(checkpointer=saver)
+    # The default durability starts the next step before the last is saved, which is a weaker promise.
+    return lambda number: app.ainvoke(
+        start(number), config | {"configurable": {"thread_id": str(number)}}, durability="sync"
+    )
+
+
+def line(graph: StateGraph, steps: dict[str, Any]) -> str:
+    """Add steps in a line from the start, and return the last one's name."""
+    for name, node in steps.items():
+        graph.add_node(name, node)
+    for source, target in pairwise([START, *steps]):
+        graph.add_edge(source, target)
+    return list(steps)[-1]
+
+
+def looped(schema: type, node: Node, laps: int) -> StateGraph:
+    async def route(state: Any) -> str:
+        return "lap" if state["count"] < laps else END
+
+    graph = StateGraph(schema).add_node("lap", node).add_edge(START, "lap")
+    return graph.add_conditional_edges("lap", route, ["lap", END])
+
+
+def forked(arms: list[dict[str, Any]], join: Node) -> StateGraph:
+    graph = StateGraph(Items)
+    ends = [line(graph, arm) for arm in arms]
+    return graph.add_node("join", join).add_edge(ends, "join")
+
+
+async def chain(case: Case, setup: Setup) -> Run:
+    graph = StateGraph(Counter)
+    line(graph, {f"step{place}": nodes.count(case.latency) for place in range(case.size)})
+    return await runner(graph, setup, lambda number: {"count": 0})
+
+
+async def loop(case: Case, setup: Setup) -> Run:
+    return await runner(looped(Counter, nodes.count(case.latency), case.size), setup, lambda number: {"count": 0})
+
+
+async def grow(schema: type, case: Case, setup: Setup) -> Run:
+    return await runner(looped(schema, nodes.grow(case.latency), case.size), setup, lambda number: {"count": 0})
+
+
+async def fan(case: Case, setup: Setup) -> Run:
+    graph = forked(nodes.fan_arms(case.size, case.latency), nodes.join(case.latency))
+    return await runner(graph, setup, lambda number: {"count": 0})
+
+
+async def skew(case: Case, setup: Setup) -> Run:
+    return await runner(forked(nodes.skew_arms(), nodes.join(0)), setup, lambda number: {"count": 0})
+
+
+async def skew_nested(case: Case, setup: Setup) -> Run:
+    """An arm that is a subgraph does not wait for the other arms after each node."""
+    arms = []
+    for arm in nodes.skew_arms():
+        inner = StateGraph(Items)
+        arms.append({line(inner, arm): inner.compile()})
+    return await runner(forked(arms, nodes.join(0)), setup, lambda number: {})
+
+
+async def map_items(case: Case, setup: Setup) -> Run:
+    node = nodes.per_item(case.latency)
+
+    async def spread(state: Any) -> list[Send]:
+        return [Send("item", item) for item in state["inputs"]]
+
+    async def one(item: Any) -> Writes:
+        return await node(None, item)
+
+    graph = StateGraph(Items).add_node("item", one).add_node("join", nodes.join(case.latency))
+    graph.add_conditional_edges(START, spread, ["item"]).add_edge("item", "join")
+    return await runner(graph, setup, lambda number: {"inputs": list(range(case.size))})
+
+
+async def ticket(case: Case, setup: Setup) -> Run:
+    async def route(state: Any) -> str:
+        return nodes.ticket_route(state)
+
+    graph = StateGraph(Ticket)
+    for name, node in nodes.ticket(case.latency).items():
+        graph.add_node(name, node)
+    graph.add_edge(START, "classify")
+    for name in nodes.LOOKUPS:
+        graph.add_edge("classify", name)
+    graph.add_edge(list(nodes.LOOKUPS), "join").add_edge("join", "verify").add_edge("reply", "submit")
+    graph.add_conditional_edges("verify", route, ["reply", "human"])
+    return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)})
+
+
+WORKLOADS: Table = {
+    "chain": chain,
+    "loop": loop,
+    "fan": fan,
+    "map": map_items,
+    "skew": {"one graph": skew, "subgraphs": skew_nested},
+    "ticket": ticket,
+    "chain_sqlite": chain,
+    "map_sqlite": map_items,
+    "ticket_sqlite": ticket,
+    "grow_sqlite": {"plain reducer": partial(grow, Pages), "DeltaChannel": partial(grow, DeltaPages)},
+}
