@@ -1,0 +1,79 @@
+"""The commands and their options. Each imports its work only when it runs, so that `--help` stays fast."""
+
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+
+SAMPLE_TICKET = "My notes stopped syncing on my Android phone this morning."
+
+
+class Lookup(StrEnum):
+    """The lookups that no reply can do without."""
+
+    FAQ = "faq"
+    DEVICE = "device"
+    ORDER = "order"
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"fanin {version('fanin')}")
+        raise typer.Exit
+
+
+@app.callback()
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
+    ] = False,
+) -> None:
+    """Run agent workflows as graphs."""
+
+
+@app.command()
+def demo(
+    text: Annotated[
+        str, typer.Argument(metavar="TEXT", help="The ticket, in English or Chinese.", show_default=False)
+    ] = SAMPLE_TICKET,
+    customer: Annotated[str, typer.Option(metavar="ID", help="Who sent it: C-1001, C-1002 or C-1003.")] = "C-1001",
+    slow_outages: Annotated[
+        bool, typer.Option("--slow-outages", help="Make the outage lookup time out. The run goes on without it.")
+    ] = False,
+    fail: Annotated[
+        Lookup | None, typer.Option(help="Make this lookup fail for good. A person gets the ticket.")
+    ] = None,
+    no_latency: Annotated[bool, typer.Option("--no-latency", help="Turn the simulated latency off.")] = False,
+    db: Annotated[
+        Path | None, typer.Option(metavar="PATH", readable=False, help="Keep the snapshots in this SQLite file.")
+    ] = None,
+    otlp: Annotated[
+        bool, typer.Option("--otlp", help="Send the trace to the collector that the OTEL_* variables name.")
+    ] = False,
+    jaeger_url: Annotated[
+        str, typer.Option(metavar="URL", help="Where Jaeger's UI is, for the link to the trace.")
+    ] = "http://localhost:16686",
+) -> None:
+    """Run a support ticket through the example graph, and show each step.
+
+    Try "I cannot log in", "Please refund order O-2001" or "收不到验证码".
+    """
+    from .demo import run_demo
+    from .terminal import reporting_errors
+
+    with reporting_errors():
+        run_demo(
+            text,
+            customer=customer,
+            slow_outages=slow_outages,
+            fail=fail.value if fail else None,
+            latency=not no_latency,
+            db=db,
+            otlp=otlp,
+            jaeger_url=jaeger_url,
+        )

@@ -1,0 +1,80 @@
+"""Print a run's steps: when each ran, and what it wrote. Nothing here knows which graph they came from."""
+
+import json
+from collections.abc import Iterator, Sequence
+
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from fanin import END, Step
+
+from .terminal import plain
+
+_COLOURS = {"done": "green", "degraded": "yellow", "failed": "red", "cancelled": "magenta", "skipped": "dim"}
+_MIN_BAR_WIDTH = 10
+
+
+def print_timeline(console: Console, steps: Sequence[Step]) -> None:
+    """Draw a bar for each step on one time axis, then compare wall time with the sum of the steps."""
+    ran = [step for step in steps if step.status != "skipped"]
+    if not ran:
+        return
+    origin = min(step.started for step in ran)
+    wall = max(step.started - origin + step.duration for step in ran)
+
+    rows = [
+        (
+            plain(step.id),
+            Text("" if step.status == "skipped" else _milliseconds(step.duration)),
+            Text(step.status + (f", {step.attempts} attempts" if step.attempts > 1 else ""), _COLOURS[step.status]),
+        )
+        for step in steps
+    ]
+    labels = sum(max(cell.cell_len for cell in column) + 2 for column in zip(*rows, strict=True))
+    width = max(_MIN_BAR_WIDTH, console.width - labels)
+    scale = width / wall if wall else 0
+    block = "#" if console.options.ascii_only else "█"
+
+    table = Table.grid(padding=(0, 2))
+    table.add_column(overflow="fold")
+    table.add_column(width=width, overflow="crop")
+    table.add_column(justify="right", overflow="fold")
+    table.add_column(overflow="fold")
+    for step, (name, duration, status) in zip(steps, rows, strict=True):
+        bar = ""
+        if step.status != "skipped":
+            first = min(round((step.started - origin) * scale), width - 1)
+            last = round((step.started - origin + step.duration) * scale)
+            # Even the briefest step gets one cell.
+            bar = " " * first + block * max(1, last - first)
+        table.add_row(name, Text(bar, _COLOURS[step.status]), duration, status)
+    console.print(table)
+    total = sum(step.duration for step in ran)
+    console.print(f"Wall time {_milliseconds(wall)}; the steps add up to {_milliseconds(total)}.")
+
+
+def print_writes(console: Console, steps: Sequence[Step]) -> None:
+    """List each step's failed attempts, its writes, and where it led."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True)
+    table.add_column(overflow="fold")
+    for step in steps:
+        if lines := list(_describe(step)):
+            table.add_row(plain(step.id), Text("\n").join(lines))
+    console.print(table)
+
+
+def _describe(step: Step) -> Iterator[Text]:
+    for retry in step.retries:
+        yield plain(f"retried after {_milliseconds(retry.delay)}: {retry.error}", "yellow")
+    if step.error:
+        yield plain(f"{step.status}: {step.error}", _COLOURS[step.status])
+    for field, value in step.writes.items():
+        yield Text.assemble(plain(field, "cyan"), " = ", plain(json.dumps(value, ensure_ascii=False, default=repr)))
+    if step.next:
+        yield plain("-> " + ", ".join("END" if node == END else node for node in step.next), "dim")
+
+
+def _milliseconds(seconds: float) -> str:
+    return f"{seconds * 1000:,.{1 if seconds < 0.01 else 0}f} ms"

@@ -1,0 +1,56 @@
+import io
+from types import SimpleNamespace
+
+import pytest
+from rich.cells import cell_len
+from rich.console import Console
+
+from fanin.cli.timeline import print_timeline, print_writes
+
+
+def step(step_id, started=0.0, duration=0.0, **fields):
+    defaults = {"status": "done", "attempts": 1, "retries": [], "writes": {}, "next": [], "error": None}
+    return SimpleNamespace(id=step_id, started=started, duration=duration, **defaults | fields)
+
+
+def printed(printer, steps, width=80):
+    console = Console(file=io.StringIO(), width=width, color_system=None)
+    printer(console, steps)
+    return console.file.getvalue().splitlines()
+
+
+def bar(line):
+    return range(line.index("█"), line.rindex("█") + 1)
+
+
+@pytest.mark.parametrize("width", [60, 80, 120])
+def test_parallel_steps_overlap_and_their_successor_follows(width):
+    steps = [step("a#1", 100, 1), step("b#1", 100, 2), step("c#1", 102, 1)]
+    *rows, summary = printed(print_timeline, steps, width)
+    a, b, c = map(bar, rows)
+    assert a.start == b.start < a.stop < b.stop == c.start
+    assert summary == "Wall time 3,000 ms; the steps add up to 4,000 ms."
+
+
+def test_instant_step_is_still_drawn():
+    assert len(bar(printed(print_timeline, [step("a#1")])[0])) == 1
+
+
+def test_skipped_step_has_no_bar_and_no_share_of_the_time():
+    _, skipped, summary = printed(print_timeline, [step("a#1", 100, 1), step("b#1", status="skipped")])
+    assert skipped.split() == ["b#1", "skipped"]
+    assert summary.startswith("Wall time 1,000 ms")
+
+
+def test_long_chinese_write_is_wrapped_whole():
+    lines = printed(print_writes, [step("a#1", writes={"reply": "好" * 200})])
+    assert max(map(cell_len, lines)) <= 80
+    assert "".join(lines).count("好") == 200
+
+
+def test_writes_and_errors_cannot_steer_the_terminal():
+    hostile = "[/red]\x1b[2J\x9b\ud800"
+    retry = SimpleNamespace(error=hostile, delay=1)
+    lines = printed(print_writes, [step(hostile, writes={hostile: hostile}, error=hostile, retries=[retry])], 200)
+    assert all(line.isprintable() for line in lines)
+    assert "".join(lines).count("[/red]") == 5
