@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from opentelemetry import trace
 
@@ -37,7 +37,7 @@ class Deadline:
     __slots__ = ("_task", "_timer", "cancels")
 
     def __init__(self, seconds: float) -> None:
-        self._task: Any = asyncio.current_task()
+        self._task = cast("asyncio.Task[Any]", asyncio.current_task())
         self._timer = self._task.get_loop().call_later(seconds, self._expire)
         self.cancels = 0
 

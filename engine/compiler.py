@@ -134,7 +134,8 @@ class _Compiler:
     def _router(self, source: Node, fn: Function | None, targets: Any, place: str) -> Router:
         if isinstance(targets, str) or not isinstance(targets, Collection) or not targets:
             self.problems.append(
-                f"{place} declares no targets. Pass a list of nodes, a dict of label to node, or use a Literal return type."
+                f"{place} declares no targets."
+                " Pass a list of nodes or a dict of label to node, or give it a Literal return type."
             )
             targets = ()
         pairs = targets.items() if isinstance(targets, Mapping) else zip(targets, targets, strict=True)

@@ -40,7 +40,7 @@ class Field:
         self.fits = hints.test_for(self.hint)
         self.exact: type | None = self.hint if isinstance(self.hint, type) and self.hint in ATOMS else None
         """A write of just this type needs no test and no freezing."""
-        self.container = (get_origin(members[0][0]) or members[0][0]) if len(members) == 1 else None
+        self.container: Any = (get_origin(members[0][0]) or members[0][0]) if len(members) == 1 else None
         accumulates = self.reducer is not None and not any(self.reducer is other for other in SELECTING)
         self.empty = _EMPTY.get(self.container, MISSING) if accumulates else MISSING
 
@@ -87,7 +87,7 @@ class Field:
 
     def reduce(self, old: Any, write: Any, watched: Watched) -> Any:
         """The field's value after `write`. `old` may be MISSING: then the first write is taken as it is."""
-        writes = write.writes if type(write) is Several else (write,)
+        writes: abc.Sequence[Any] = write.writes if type(write) is Several else (write,)
         if type(writes[0]) is Overwrite:
             old, writes = writes[0].value, writes[1:]
         elif old is MISSING:

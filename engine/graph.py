@@ -22,7 +22,7 @@ class NodeOptions(TypedDict, total=False):
     """Seconds for each attempt; then `TimeoutError`."""
     retry: Retry | None
     fallback: Mapping[str, Any] | Callable[..., Any] | None
-    """Writes, or `fn(state, error)` that gives them, for when the attempts run out. With `each`: `fn(state, item, error)`."""
+    """Writes for when the attempts run out, or `fn(state, error)`. With `each`, `fn(state, item, error)`."""
     on_error: str | Mapping[Any, str] | None
     """The node to go to when the attempts run out, or a dict of exception type to node. It comes before `fallback`."""
     each: str | Callable[[Any], Iterable[Any]] | None
@@ -50,7 +50,7 @@ class StateGraph(Generic[State]):
         self._declared = Declared(schema, name, {"timeout": timeout, "retry": retry})
 
     def add_node(self, name: str, fn: Callable[..., Any], **options: Unpack[NodeOptions]) -> Self:
-        """`fn(state)`, async or not, returns a dict of writes, a `Command` or None. A parameter `ctx` gets the `Context`."""
+        """`fn(state)`, async or not, returns a dict of writes, a `Command` or None. It may also take `ctx`."""
         self._declared.nodes.append((name, fn, dict(options)))
         return self
 

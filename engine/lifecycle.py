@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel
@@ -99,10 +100,8 @@ class LiveRun:
     async def _end(self, status: RunStatus, error: str | None = None) -> None:
         """Record an end that the caller is about to hear of. A store that cannot must not hide the reason."""
         if self.recorder is not None:
-            try:
+            with contextlib.suppress(StoreError):
                 await self.recorder.end(status, error, self.trace_id)
-            except StoreError:
-                pass
 
 
 def _bad_input(error: BadWrite) -> BadInput:

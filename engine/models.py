@@ -151,7 +151,7 @@ class DataclassSchema(ClassSchema):
         self._arguments = {field.name for field in dataclasses.fields(cls) if field.init}
         self._validates = hasattr(cls, "__post_init__") or hasattr(cls, "__pydantic_validator__")
 
-    def view(self, values: Values) -> Any:  # type: ignore[override]
+    def view(self, values: Values) -> Any:
         view = object.__new__(self._read_only)
         _assign(view, "__dict__", dict(values))
         return view
@@ -217,7 +217,7 @@ class PydanticSchema(ClassSchema):
             for name, field in self.reduced.items()
         }
 
-    def view(self, values: Values) -> Any:  # type: ignore[override]
+    def view(self, values: Values) -> Any:
         view = object.__new__(self._read_only)
         _fill_model(view, dict(values))
         return view

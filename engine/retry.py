@@ -105,6 +105,8 @@ class Retry:
 
         jitter = tenacity.wait_random_exponential(seconds(self.initial), seconds(self.max_wait))
 
+        first = True
+
         async def sleep(delay: float) -> None:
             await waiting(failure, float(delay))
             await asyncio.sleep(delay)
@@ -120,7 +122,6 @@ class Retry:
                 failure = error
                 raise
 
-        first = True
         retrying = tenacity.AsyncRetrying(
             stop=tenacity.stop_after_attempt(self.attempts),
             retry=tenacity.retry_if_exception(self.covers),

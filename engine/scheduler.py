@@ -257,5 +257,6 @@ def _collect_sends(step: LiveStep) -> None:
 def _loop_limit(node: Node) -> LoopLimit:
     loop = f" in the loop of {listed(node.gates[-1].loop)}" if node.gates else ""
     return LoopLimit(
-        f"{node.name!r} was reached more than {node.max_visits} times{loop}. Give the loop a way to end, or raise max_visits."
+        f"{node.name!r} was reached more than {node.max_visits} times{loop}."
+        " Give the loop a way to end, or raise max_visits."
     )

@@ -27,8 +27,8 @@ class Traced:
     async def __call__(self, step: LiveStep) -> Sequence[LiveStep]:
         if not step.parents:
             return await self._perform(step)
-        span, context = self._spread.pop(step, None) or self._start(step)
         gathers = step.items is not None
+        span, context = self._spread.pop(step) if step in self._spread else self._start(step)
         token = otel.attach(context)
         try:
             return await self._perform(step)

@@ -67,6 +67,13 @@ class _Connection(aiosqlite.Connection):
         self._database, self._lock = open_file(self._path)
         return self._database.connection
 
+    async def open(self) -> None:
+        try:
+            await self
+        except Exception:
+            self._thread.join()  # It has been told to stop, and must answer before the loop can close.
+            raise
+
     def _in_thread(self, method: Callable[..., T], args: tuple[Any, ...], writes: bool) -> T:
         if not writes:
             return method(self._database, *args)
@@ -104,9 +111,9 @@ class SQLiteStore(_OnSQLite):
         if self._connection is not None:
             raise StoreError(f"The store {str(self.path)!r} is already open.")
         connection = _Connection(self.path)
-        opening = asyncio.ensure_future(connection)
+        opening = asyncio.ensure_future(connection.open())
         try:
-            self._connection = await asyncio.shield(opening)  # type: ignore[assignment]
+            await asyncio.shield(opening)
         except (sqlite3.Error, OSError) as error:
             raise explain(self.path, error) from error
         except asyncio.CancelledError:
@@ -114,6 +121,7 @@ class SQLiteStore(_OnSQLite):
             if opening.exception() is None:
                 await outlast([asyncio.ensure_future(connection.shut())])
             raise
+        self._connection = connection
         return self
 
     async def __aexit__(self, *exception: object) -> None:

@@ -1,0 +1,367 @@
+import copy
+import dataclasses
+import json
+import operator
+import pickle
+import threading
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Annotated, Any, Literal, NotRequired, TypedDict
+
+import pydantic
+import pytest
+
+from fanin import BadInput, BadWrite, ChangedInPlace, Conflict, MergeError, Overwrite, Retry, append, last, merge, once
+from kit.graphs import build, logs
+from kit.runs import failure, returns, statuses, turns
+
+
+class AsTypedDict(TypedDict, total=False):
+    log: Annotated[list[str], append]
+    flag: bool
+    kind: Literal["a", "b"]
+    notes: dict[str, list[int]]
+
+
+@dataclasses.dataclass
+class AsDataclass:
+    log: Annotated[list[str], append]
+    flag: bool = False
+    kind: Literal["a", "b"] = "a"
+    notes: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+
+
+@dataclasses.dataclass(slots=True, frozen=True)
+class AsSlots:
+    log: Annotated[list[str], append]
+    flag: bool = False
+    kind: Literal["a", "b"] = "a"
+    notes: dict[str, list[int]] = dataclasses.field(default_factory=dict)
+
+
+class AsModel(pydantic.BaseModel):
+    log: Annotated[list[str], append]
+    flag: bool = False
+    kind: Literal["a", "b"] = "a"
+    notes: dict[str, list[int]] = {}
+
+
+CLASSES = [AsDataclass, AsSlots, AsModel]
+typed = pytest.mark.parametrize("schema", [AsTypedDict, *CLASSES])
+every_schema = pytest.mark.parametrize("schema", [AsTypedDict, *CLASSES, dict])
+
+
+def read(state, name):
+    return state[name] if isinstance(state, dict) else getattr(state, name)
+
+
+def one_field(hint):
+    return TypedDict("State", {"x": hint}, total=False)
+
+
+def writers(hint, text, **writes):
+    nodes = {name: returns({"x": write}) for name, write in writes.items()}
+    return build(text, schema=one_field(hint), nodes=nodes).compile()
+
+
+@typed
+async def test_a_branch_sees_only_the_steps_that_led_to_it(schema, store):
+    async def late(state):
+        await turns()
+        return {"log": [f"b saw {read(state, 'log')}"], "flag": True}
+
+    app = build("S>a,b a>j b>j", schema=schema, nodes={"b": late}).compile(store=store)
+    run = await app.run({"log": ["in"]})
+    assert read(run.state, "log") == ["in", "a", "b saw ['in']", "j"]
+    assert type(run.state) is (dict if schema is AsTypedDict else schema)
+    assert (await app.get(run.id)).state == run.state == await app.state_at(run.id, "j#1")
+
+
+@typed
+@pytest.mark.parametrize(
+    ("writes", "expected"),
+    [
+        ({"flga": True}, "Did you mean 'flag'?"),
+        ({"flag": "yes"}, "'flag'"),
+        ({"flag": 1}, "'flag'"),
+        ({"kind": "c"}, "'kind'"),
+        ({"log": "text"}, "'log'"),
+        ({"log": [1]}, "'log'"),
+        ({"notes": {"a": ["1"]}}, "'notes'"),
+        (["log"], "returned a list"),
+    ],
+)
+async def test_a_bad_write_fails_the_step_and_nothing_hides_it(schema, writes, expected):
+    options = {"a": {"fallback": {}, "on_error": "b", "retry": Retry(on=Exception)}}
+    error = await failure(
+        build("S>a a>b", schema=schema, nodes={"a": returns(writes)}, options=options).compile(), BadWrite
+    )
+    assert str(error.__cause__).startswith("'a' ")
+    assert expected in str(error)
+    assert [(step.id, step.attempts, step.writes) for step in error.run.steps] == [("a#1", 1, {})]
+
+
+@typed
+@pytest.mark.parametrize("given", [{"flga": True}, {"kind": "c"}, {"log": "text"}, "text", None])
+async def test_a_bad_input_is_refused(schema, given):
+    with pytest.raises(BadInput, match="The input"):
+        await build("S>a", schema=schema).compile().run(given)
+
+
+class Tree(TypedDict):
+    name: str
+    children: NotRequired[list["Tree"]]
+
+
+@pytest.mark.parametrize(
+    ("hint", "good", "bad"),
+    [
+        (int, 3, True),
+        (float, 3, "3"),
+        (str | None, None, 3),
+        (Literal[1], 1, True),
+        (tuple[int, str], (1, "a"), (1, 2)),
+        (tuple[int, ...], (1, 2), [1, 2]),
+        (set[int], {1}, {"1"}),
+        (Sequence[str], ("a",), "a"),
+        (dict[str, Any], {"a": object}, {1: 1}),
+        (Tree, {"name": "a", "children": [{"name": "b"}]}, {"name": "a", "children": [{}]}),
+        (list[AsSlots], [AsSlots([])], [{"log": []}]),
+    ],
+)
+async def test_a_write_must_fit_its_annotation(hint, good, bad):
+    assert (await writers(hint, "S>a", a=good).run({})).state == {"x": good}
+    await failure(writers(hint, "S>a", a=bad), BadWrite)
+
+
+@every_schema
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda state: read(state, "notes")["a"].append(2),
+        lambda state: read(state, "notes").update(b=[]),
+        lambda state: operator.iadd(read(state, "notes")["a"], [2]),
+        lambda state: state.__setitem__("notes", {}) if isinstance(state, dict) else setattr(state, "notes", {}),
+    ],
+)
+@pytest.mark.parametrize("where", ["node", "router"])
+async def test_state_cannot_be_changed_in_place(schema, change, where, store):
+    given = {"notes": {"a": [1]}}
+    nodes = {"a": change if where == "node" else returns(None)}
+    app = build("S>a a?E", {"a": change}, schema=schema, nodes=nodes, options={"a": {"fallback": {}}}).compile(
+        store=store
+    )
+    error = await failure(app, ChangedInPlace, given, run_id="r")
+    assert "'a' tried to change" in str(error)
+    assert "as a write" in str(error)
+    assert given["notes"] == read(error.run.state, "notes") == read((await app.get("r")).state, "notes") == {"a": [1]}
+
+
+@every_schema
+async def test_frozen_values_act_as_ordinary_ones_and_thaw_when_copied(schema):
+    def node(state):
+        notes = read(state, "notes")
+        assert isinstance(state, dict if schema is AsTypedDict else schema)
+        assert isinstance(notes["a"], list)
+        assert json.dumps(notes) == '{"a": [1]}'
+        assert repr(notes) == "{'a': [1]}"
+        for shallow in (notes.copy(), copy.copy(notes), dict(notes), notes | {}):
+            shallow["b"] = [2]
+        for deep in (copy.deepcopy(state), pickle.loads(pickle.dumps(state))):
+            assert deep == state
+            read(deep, "notes")["a"].append(2)
+        return {"notes": {"a": [*notes["a"], 3]}}
+
+    run = await build("S>a", schema=schema, nodes={"a": node}).compile().run({"notes": {"a": [1]}})
+    read(run.state, "notes")["a"].append(4)
+    assert read(run.state, "notes") == {"a": [1, 3, 4]}
+    assert run.steps[0].writes == {"notes": {"a": [1, 3]}}
+
+
+async def test_a_value_that_its_writer_changes_later_stays_as_written():
+    kept = [1]
+    nodes = {"a": returns({"x": kept}), "b": lambda state: kept.append(2)}
+    assert (await build("S>a a>b", schema=dict, nodes=nodes).compile().run({})).state == {"x": [1]}
+
+
+@dataclasses.dataclass
+class Message:
+    calls: list[str]
+
+    @cached_property
+    def size(self):
+        return len(self.calls)
+
+
+async def test_a_change_to_an_object_in_the_state_fails_the_run_naming_the_field():
+    def app(node):
+        return build("S>a", schema=dict, nodes={"a": node}).compile()
+
+    error = await failure(
+        app(lambda state: state["chat"][0].calls.append("x")), ChangedInPlace, {"chat": [Message([])]}
+    )
+    assert "Message of 'chat'" in str(error)
+    assert (await app(lambda state: {"n": state["chat"][0].size}).run({"chat": [Message([])]})).state["n"] == 0
+
+
+async def test_a_value_that_contains_itself_is_refused():
+    value = []
+    value.append(value)
+    assert "contains itself" in str(await failure(writers(Any, "S>a", a=value), BadWrite))
+
+
+@pytest.mark.parametrize("text", ["S>a,b a>j b>j", "S>a,p p>p2 p2>b a>j b>j", "S>a,b"])
+async def test_parallel_steps_that_set_one_field_conflict(text, store):
+    nodes = {"a": returns({"title": "x"}), "b": returns({"title": "x"})}
+    app = build(text, nodes=nodes).compile(store=store)
+    error = await failure(app, Conflict, run_id="r")
+    assert "'a#1' and 'b#1' ran in parallel and both set 'title'. Give 'title' a reducer" in str(error)
+    stored = await app.get("r")
+    assert stored.status == "failed"
+    assert statuses(stored)["a#1"] == statuses(stored)["b#1"] == "done"
+
+
+async def test_a_failed_merge_passes_by_fallbacks_and_error_edges():
+    nodes = {"a": returns({"title": "x"}), "b": returns({"title": "y"}), "h": logs("h")}
+    await failure(
+        build("S>a,b a>j b>j", nodes=nodes, options={"j": {"fallback": {}, "on_error": "h"}}).compile(), Conflict
+    )
+
+
+async def test_steps_in_sequence_do_not_conflict_at_a_later_join():
+    nodes = {"a": returns({"title": "first"}), "c": returns({"title": "second"})}
+    run = await build("S>a,x a>b,c b>j c>j x>j", nodes=nodes).compile().run({"title": "input"})
+    assert run.state["title"] == "second"
+
+
+@pytest.mark.parametrize(
+    ("hint", "a", "b", "expected"),
+    [
+        (Annotated[list[int], append], [1], [2], [1, 2]),
+        (Annotated[list[int] | None, operator.add], [1], None, [1]),
+        (Annotated[list[int], operator.add] | None, [1], [2], [1, 2]),
+        (NotRequired[Annotated[int, operator.add]], 1, 2, 3),
+        (Annotated[str, operator.add], "a", "b", "ab"),
+        (Annotated[tuple[int, ...], operator.add], (1,), (2,), (1, 2)),
+        (Annotated[dict[str, int], merge], {"a": 1, "b": 1}, {"b": 2}, {"a": 1, "b": 2}),
+        (Annotated[dict[str, int], operator.or_], {"a": 1}, {"b": 2}, {"a": 1, "b": 2}),
+        (Annotated[set[int], operator.or_], {1}, {2}, {1, 2}),
+        (Annotated[bool, operator.or_], True, False, True),
+        (Annotated[int, last], 2, 1, 1),
+        (Annotated[int, min], 5, 3, 3),
+        (Annotated[int, max], -5, -3, -3),
+        (Annotated[list[int], lambda old, new: old.append(new) or old], 1, 2, [1, 2]),
+        (Annotated[int, lambda old, new: old + len(new)], "ab", "c", 3),
+        (Annotated[list[int], append], Overwrite([1]), [2], [1, 2]),
+    ],
+)
+async def test_reducers_merge_parallel_writes_in_node_order(hint, a, b, expected):
+    state = (await writers(hint, "S>a,b", a=a, b=b).run({})).state
+    assert state == {"x": expected}
+    assert type(state["x"]) is type(expected)
+
+
+async def test_what_accumulates_starts_empty():
+    class State(TypedDict):
+        a: Annotated[list[int], append]
+        b: Annotated[dict[str, int], merge]
+        c: Annotated[set[int], operator.or_]
+        d: Annotated[int, operator.add]
+        e: Annotated[int, last]
+
+    run = await build("S>a", schema=State, nodes={"a": returns(None)}).compile().run({})
+    assert run.state == {"a": [], "b": {}, "c": set(), "d": 0}
+
+
+async def test_overwrite_bypasses_the_reducer_but_never_discards_a_parallel_write():
+    hint = Annotated[list[int], append]
+    assert (await writers(hint, "S>a a>b", a=[1], b=Overwrite([2])).run({})).state == {"x": [2]}
+    await failure(writers(hint, "S>a,b", a=[1], b=Overwrite([2])), Conflict)
+
+
+async def test_once_is_set_once_in_a_run():
+    hint = Annotated[str, once]
+    assert (await writers(hint, "S>a", a="x").run({})).state == {"x": "x"}
+    assert "the input already has" in str(await failure(writers(hint, "S>a", a="y"), BadWrite, {"x": "x"}))
+    assert "'a#1' already has" in str(await failure(writers(hint, "S>a a>b", a="x", b="y"), BadWrite))
+    await failure(writers(hint, "S>a,b", a="x", b="y"), Conflict)
+
+
+@pytest.mark.parametrize("text", ["S>a a>b", "S>a,b"])
+async def test_a_reducer_that_raises_fails_the_run_and_leaves_it_readable(text):
+    error = await failure(writers(Annotated[float, lambda old, new: old + 1 / new], text, a=2, b=0), MergeError)
+    assert "The reducer of 'x' raised ZeroDivisionError" in str(error)
+    assert "'b#1'" in str(error)
+    assert error.run.state == {"x": 0.5}
+
+
+async def test_merging_n_items_copies_the_list_once_and_stays_on_the_loops_thread():
+    lists, threads = set(), set()
+
+    def extend(old, new):
+        lists.add(id(old))
+        threads.add(threading.get_ident())
+        old.extend(new)
+        return old
+
+    nodes, options = {"m": lambda state, item: {"x": [item]}}, {"m": {"each": lambda state: range(500)}}
+    app = build("S>m", schema=one_field(Annotated[list[int], extend]), nodes=nodes, options=options).compile()
+    assert (await app.run({})).state == {"x": list(range(500))}
+    assert len(lists) == 1
+    assert threads == {threading.get_ident()}
+
+
+@pytest.mark.parametrize("schema", CLASSES)
+async def test_an_instance_can_be_the_input(schema):
+    run = await build("S>a", schema=schema).compile().run(schema(log=["in"], flag=True))
+    assert run.state == schema(log=["in", "a"], flag=True)
+
+
+async def test_a_pydantic_schema_validates_input_and_writes_but_not_views():
+    calls = []
+
+    class State(pydantic.BaseModel):
+        name: str = pydantic.Field(alias="userName")
+        low: int = 0
+        high: int = pydantic.Field(0, le=10)
+        total: Annotated[int, operator.add, pydantic.Field(ge=0)] = 0
+
+        @pydantic.field_validator("name")
+        @classmethod
+        def tidy(cls, name):
+            calls.append(name)
+            return name.strip()
+
+        @pydantic.model_validator(mode="after")
+        def ordered(self):
+            assert self.low <= self.high
+            return self
+
+    def app(writes):
+        return build("S>a a>b", schema=State, nodes={"a": returns(writes), "b": returns(None)}).compile()
+
+    given = {"userName": " x ", "total": 2}
+    run = await app({"name": " y ", "low": 3, "high": 4, "total": -1}).run(given)
+    assert (run.state.name, run.state.low, run.state.total, calls) == ("y", 3, 1, [" x ", " y "])
+    for writes in ({"high": 11}, {"low": 1}, {"total": -3}):
+        await failure(app(writes), BadWrite, given)
+    with pytest.raises(BadInput, match="lacks 'name'"):
+        await app({}).run({})
+
+
+async def test_a_dataclass_validates_and_derives_in_post_init():
+    @dataclasses.dataclass
+    class State:
+        n: int
+        double: int = dataclasses.field(init=False)
+
+        def __post_init__(self):
+            if self.n < 0:
+                raise ValueError("negative")
+            self.double = self.n * 2
+
+    def app(writes):
+        return build("S>a", schema=State, nodes={"a": returns(writes)}).compile()
+
+    assert (await app(None).run({"n": 2})).state.double == 4
+    assert "negative" in str(await failure(app({"n": -1}), BadWrite, {"n": 2}))
