@@ -23,7 +23,7 @@ from .plan import Plan
 from .reducers import Overwrite
 from .scheduler import Scheduler
 from .schema import Values
-from .steps import NO_WRITES, PLAIN, LiveStep
+from .steps import PLAIN, LiveStep
 from .traced import Traced
 from .workers import Workers
 
@@ -54,7 +54,8 @@ class Execution:
         perform: Perform = self._perform
         traced = None
         if self.spans is not None:
-            perform = traced = Traced(self.spans, self.prefix, perform)
+            traced = Traced(self.spans, self.prefix, perform)
+            perform = traced.perform
         if self.recorder is not None:
             perform = self._committing(perform)
         self.workers = Workers()
@@ -205,7 +206,7 @@ class Execution:
             step.status, step.error = "failed", error
             self.failed = step
         if step.parents:
-            step.writes = NO_WRITES
+            step.writes = {}
             if step.items is not None:
                 step.duration = time() - step.started
             self.unfinished[step] = None

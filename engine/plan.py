@@ -7,7 +7,7 @@ joins form a *group*. A run counts the live nodes of each group, and a join has 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from . import loops
@@ -17,50 +17,50 @@ from .retry import Retry
 from .schema import Schema
 
 
+@dataclass(slots=True, eq=False)
 class Node:
     """A declared node, START, END, or a loop's gate."""
 
+    name: str
+    index: int
+
     # What it does
-    body: Function
+    body: Function = field(init=False)
     direct: Callable[..., Any] | None = None
     """The body, if a step has only to await it."""
     timeout: float | None = None
     retry: Retry | None = None
     fallback: Mapping[str, Any] | Function | None = None
     each: str | Function | None = None
-    max_visits = 100
+    max_visits: int = 100
 
     # Where it leads
     edges: tuple[Node, ...] = ()
     routers: tuple[Router, ...] = ()
     destinations: Router | None = None
-    chooses = False
+    chooses: bool = False
     """Whether it has routers or destinations."""
     on_error: tuple[tuple[Any, Node], ...] = ()
-    route: Route
+    route: Route = field(init=False)
     """Its plain edges."""
+    routes: dict[str | None, Route] = field(default_factory=dict)
+    """The route for each label that its one router has chosen."""
 
     # What it waits for
     needs: tuple[tuple[Node, ...], ...] = ()
-    is_join = False
-    group = 0
-    mask = 0
+    is_join: bool = False
+    group: int = 0
+    mask: int = 0
 
     # Its loops
     gates: tuple[Node, ...] = ()
     """The gates that wait for it, outermost first."""
-    returns: Mapping[Node, Node] = {}
+    returns: dict[Node, Node] = field(default_factory=dict)
     """For each head that it leads back to, the gate on the way."""
     loop: tuple[str, ...] = ()
     """For a gate, the names of its loop's nodes."""
     inner: tuple[Node, ...] = ()
     """For a gate, the gates of the loops inside its own."""
-
-    def __init__(self, name: str, index: int) -> None:
-        self.name = name
-        self.index = index
-        self.routes: dict[str | None, Route] = {}
-        """The route for each label that its one router has chosen."""
 
     def __repr__(self) -> str:
         return f"<Node {self.name}>"
@@ -156,7 +156,7 @@ class Plan:
             for outer in gate.gates:
                 outer.inner += (gate,)
         for source, head in loop.cut:
-            stops[source].returns = {**stops[source].returns, stops[head]: gate}
+            stops[source].returns[stops[head]] = gate
         # A lap includes its side branches, as far as their first join.
         lap, pending = set(loop.members), list(loop.exits)
         while pending:

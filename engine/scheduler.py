@@ -90,13 +90,7 @@ class Scheduler:
     def spread(self, step: LiveStep, arguments: Iterable[tuple[Any, ...]]) -> list[LiveStep]:
         """Give `step` one item for each tuple of arguments. It is handed out again when they have all ended."""
         node, visit, parents, values = step.node, step.visit, step.parents, step.values
-        items = []
-        for position, args in enumerate(arguments):
-            item = LiveStep(node, visit, parents, values)
-            item.owner = step
-            item.position = position
-            item.args = args
-            items.append(item)
+        items = [LiveStep(node, visit, parents, values, step, place, args) for place, args in enumerate(arguments)]
         step.items = items
         step.pending = len(items)
         return items or [step]

@@ -17,8 +17,6 @@ from .reducers import Overwrite
 Values = FrozenDict
 Writes = dict[str, Any]
 
-_set = dict.__setitem__
-
 
 class Schema:
     """`annotations` of None admits any field."""
@@ -66,13 +64,13 @@ class Schema:
     def apply(self, values: Values, writes: Writes, watched: Watched) -> Values:
         if not writes:
             return values
-        new = Values(values)
+        new = values | writes
         reduced = self.reduced
-        for name, write in writes.items():
-            if name in reduced:
-                write = reduced[name].reduce(values.get(name, MISSING), write, watched)
-            _set(new, name, write)
-        return new
+        if reduced:
+            for name in writes:
+                if name in reduced:
+                    new[name] = reduced[name].reduce(values.get(name, MISSING), writes[name], watched)
+        return Values(new)
 
     def begin(self, given: Any, inherited: Values, watched: Watched) -> tuple[Writes, Writes]:
         """Check a run's input. Gives the defaults of the fields that nothing else supplies, and the input's writes."""

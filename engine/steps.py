@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from .tracing.records import Retried, StepStatus
@@ -13,46 +14,44 @@ if TYPE_CHECKING:
     from .plan import Node, Route
     from .schema import Values, Writes
 
-NO_WRITES: Writes = {}
 PLAIN: Any = object()
 """In place of a `Send`'s argument: an ordinary edge."""
 
 
+@dataclass(slots=True, eq=False)
 class LiveStep:
-    # Most steps never set most of these, so they are defaults of the class and cost a step nothing.
-    calls = True
-    """Whether performing it calls its node. Not so for START, a step with items, or one that is refused or skipped."""
-    status: StepStatus = "done"
-    writes: Writes = NO_WRITES
-    route: Route | None = None
-    """Set when it has ended and its run goes on from it."""
-    chosen: Route | None = None
-    """What replaces the node's own edges: a `Command`'s route or an error edge."""
-    tick = 0
-    started = 0.0
-    duration = 0.0
-    retries: Sequence[Retried] = ()
-    error: BaseException | None = None
-    """Why it failed or degraded. If it is set before the step starts, the scheduler has refused the step."""
-    sends: Mapping[Node, Sequence[Any]] | None = None
-    span: SpanContext | None = None
+    node: Node
+    visit: int
+    parents: tuple[LiveStep, ...]
+    values: Values
+    """The state that it sees. Dropped when it ends: the history keeps writes only."""
+
+    # An item
+    owner: LiveStep | None = None
+    position: int = 0
+    args: tuple[Any, ...] | None = None
 
     # A step with items
     sent: Sequence[Any] | None = None
     items: Sequence[LiveStep] | None = None
-    pending = 0
+    pending: int = 0
 
-    # An item
-    owner: LiveStep | None = None
-    position = 0
-    args: tuple[Any, ...] | None = None
-
-    def __init__(self, node: Node, visit: int, parents: tuple[LiveStep, ...], values: Values) -> None:
-        self.node = node
-        self.visit = visit
-        self.parents = parents
-        self.values = values
-        """The state that it sees. Dropped when it ends: the history keeps writes only."""
+    calls: bool = True
+    """Whether performing it calls its node. Not so for START, a step with items, or one that is refused or skipped."""
+    status: StepStatus = "done"
+    error: BaseException | None = None
+    """Why it failed or degraded. If it is set before the step starts, the scheduler has refused the step."""
+    retries: Sequence[Retried] = ()
+    writes: Writes = field(default_factory=dict)
+    chosen: Route | None = None
+    """What replaces the node's own edges: a `Command`'s route or an error edge."""
+    sends: Mapping[Node, Sequence[Any]] | None = None
+    route: Route | None = None
+    """Set when it has ended and its run goes on from it."""
+    tick: int = 0
+    started: float = 0.0
+    duration: float = 0.0
+    span: SpanContext | None = None
 
     @property
     def id(self) -> str:

@@ -24,11 +24,11 @@ class Traced:
         self._spread: dict[LiveStep, tuple[Span, otel.Context]] = {}
         """The spans of steps whose items are out."""
 
-    async def __call__(self, step: LiveStep) -> Sequence[LiveStep]:
+    async def perform(self, step: LiveStep) -> Sequence[LiveStep]:
         if not step.parents:
             return await self._perform(step)
         gathers = step.items is not None
-        span, context = self._spread.pop(step) if step in self._spread else self._start(step)
+        span, context = self._spread.pop(step) if step.span is not None else self._start(step)
         token = otel.attach(context)
         try:
             return await self._perform(step)
@@ -57,6 +57,6 @@ class Traced:
         return span, set_span_in_context(span, parent)
 
     def _end(self, step: LiveStep, span: Span) -> None:
-        self._spans.end_step(
-            span, self._prefix + step.id, step.status, len(step.retries) + 1, step.writes, step.next, step.error
-        )
+        route = step.next if step.node.chooses or step.chosen is not None else ()
+        attempts = len(step.retries) + 1
+        self._spans.end_step(span, self._prefix + step.id, step.status, attempts, step.writes, route, step.error)

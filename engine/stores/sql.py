@@ -24,7 +24,7 @@ POSITION_BITS = 26
 _TABLES = f"""
 CREATE TABLE graphs (digest INTEGER PRIMARY KEY, shape BLOB NOT NULL);
 CREATE TABLE runs (
-    key INTEGER PRIMARY KEY AUTOINCREMENT,
+    key INTEGER PRIMARY KEY,
     id TEXT NOT NULL UNIQUE,
     graph TEXT NOT NULL,
     digest INTEGER NOT NULL,
@@ -91,8 +91,8 @@ class Database:
         self._known_graphs.update(graphs)
 
     def _create(self, changes: Sequence[Change]) -> None:
-        (key,) = self.connection.execute("SELECT total(seq) FROM sqlite_sequence WHERE name = 'runs'").fetchone()
-        key, now = int(key), time.time()
+        (key,) = self.connection.execute("SELECT coalesce(max(key), 0) FROM runs").fetchone()
+        now = time.time()
         cells: list[Any] = []
         for change in changes:
             if new := change.new:
