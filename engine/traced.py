@@ -51,7 +51,7 @@ class Traced:
                 self._spread[step.owner] = self._start(step.owner)
             parent = self._spread[step.owner][1]
         elif len(step.parents) > 1:
-            fed_by = [arrival.span for arrival in step.parents if arrival.span is not None]
+            fed_by = [arrival.span for arrival in step.arrivals if arrival.span is not None]
         span = self._spans.start_step(step.node.name, parent, fed_by)
         step.span = span.get_span_context()
         return span, set_span_in_context(span, parent)

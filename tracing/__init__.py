@@ -1,5 +1,5 @@
 """Records of runs, and what reads them."""
 
-from .otlp import configure
+from .otlp import Export, configure
 
-__all__ = ["configure"]
+__all__ = ["Export", "configure"]
