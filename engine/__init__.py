@@ -1,5 +1,6 @@
 """Run agent workflows as graphs inside your own asyncio service."""
 
+from . import events
 from .app import App
 from .commands import END, START, Command, Send
 from .context import Context
@@ -16,16 +17,22 @@ from .errors import (
     MergeError,
     MissingArrival,
     NotFound,
+    Overloaded,
     Retryable,
     RunFailed,
+    Stalled,
+    StepLimit,
     StoreError,
 )
 from .graph import StateGraph
+from .limit import Limit
+from .options import Stall, Wait
 from .reducers import Overwrite, append, last, merge, once
 from .retry import Retry
 from .run import Run
 from .stores.sqlite import MemoryStore, SQLiteStore
-from .tracing.records import Step
+from .stream import Stream
+from .tracing.records import Step, Usage
 
 __all__ = [
     "END",
@@ -41,11 +48,13 @@ __all__ = [
     "FaninError",
     "GraphError",
     "ItemsFailed",
+    "Limit",
     "LoopLimit",
     "MemoryStore",
     "MergeError",
     "MissingArrival",
     "NotFound",
+    "Overloaded",
     "Overwrite",
     "Retry",
     "Retryable",
@@ -53,10 +62,17 @@ __all__ = [
     "RunFailed",
     "SQLiteStore",
     "Send",
+    "Stall",
+    "Stalled",
     "StateGraph",
     "Step",
+    "StepLimit",
     "StoreError",
+    "Stream",
+    "Usage",
+    "Wait",
     "append",
+    "events",
     "last",
     "merge",
     "once",

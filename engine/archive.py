@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Sequence
 from typing import Any
 
 from . import hints
@@ -11,15 +10,15 @@ from .errors import GraphError, NotFound, StoreError
 from .plan import Plan
 from .reading import Reading
 from .recorder import Recorder
+from .shaping import shape_of
 from .stores.codec import Codec, encode, storable
 from .stores.commits import Journal
-from .stores.entries import Shape
 from .stores.store import GraphRow, NewRun, Store
-from .tracing.errors import printable
 
 
 class Archive:
-    def __init__(self, store: Store, plan: Plan, types: Sequence[type]) -> None:
+    def __init__(self, store: Store, plan: Plan) -> None:
+        types = [cls for member in plan.family for cls in member.types]
         problems = [
             f"types= takes dataclasses, pydantic models, enums and named tuples, not {cls!r}."
             for cls in types
@@ -31,8 +30,8 @@ class Archive:
             raise GraphError(problems)
         self.store = store
         self.plan = plan
-        self.codec = Codec(hints.classes([plan.declared, *types]))
-        shape = encode(_shape(plan))
+        self.codec = Codec(hints.classes([*(member.declared for member in plan.family), *types]))
+        shape = encode(shape_of(plan))
         self._graph = GraphRow(plan.name, int.from_bytes(hashlib.sha256(shape).digest()[:8], signed=True), shape)
 
     def begin(self, run_id: str, defaults: dict[str, Any], writes: dict[str, Any]) -> Recorder:
@@ -46,12 +45,4 @@ class Archive:
             raise NotFound(f"The store has no run {run_id!r}.")
         if stored.graph != self.plan.name:
             raise StoreError(f"Run {run_id!r} belongs to the graph {stored.graph!r}, not to {self.plan.name!r}.")
-        return Reading(stored, self.plan.schema, self.codec)
-
-
-def _shape(plan: Plan) -> Shape:
-    return Shape(
-        nodes=[node.name for node in plan.nodes],
-        edges=[(node.name, target.name) for node in plan.nodes for target in dict.fromkeys(node.successors())],
-        reducers={printable(name): field.kind for name, field in plan.schema.fields.items() if field.reducer},
-    )
+        return Reading(stored, self.plan, self.codec)

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Set
 
 from . import loops
 from .errors import listed
+from .limit import Limit
 from .plan import Node, Plan
 
 
@@ -36,3 +37,21 @@ def shape_problems(plan: Plan, unsure: Set[Node]) -> Iterator[str]:
         if unsure.isdisjoint(members):
             names = listed(node.name for node in members)
             yield f"The loop of {names} has no exit. Close it with a router that can also choose END or another node."
+
+
+def limit_problems(plan: Plan, entry: Limit | None) -> Iterator[str]:
+    """Whoever holds a limit's last slot while waiting for another would wait for ever."""
+    holders = [("The run's entry", entry, plan), *((repr(node.name), node.limit, node.graph) for node in plan.nodes)]
+    for holder, limit, inside in holders:
+        if limit is not None and not isinstance(limit, Limit):
+            yield f"limit= takes a Limit, not {limit!r}."
+        elif limit is not None and limit.concurrency is not None and inside is not None:
+            for node in (node for member in inside.family for node in member.nodes if node.limit is limit):
+                yield f"{holder} and {node.name!r} inside it share a Limit, which could deadlock. Give each its own."
+
+
+def stall_problems(plan: Plan) -> Iterator[str]:
+    """For a plan that has been laid out."""
+    for node in plan.nodes:
+        if node.stall is not None and not node.gates:
+            yield f"{node.name!r} has a Stall, but is in no loop."

@@ -6,14 +6,18 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .checks import shape_problems
+from .arms import lap_problems, mark_arms
+from .checks import limit_problems, shape_problems, stall_problems
 from .commands import END, START
+from .dataflow import flow_problems
 from .errors import BadWrite, GraphError, nearest
 from .functions import Function
+from .limit import Limit
 from .models import schema_for
+from .options import Stall, Wait
 from .plan import Node, Plan, Router
 from .retry import Retry, is_count, is_duration, is_error_type, seconds
-from .schema import Schema
+from .schema import Schema, Values
 
 Targets = Collection[str] | Mapping[Any, str]
 
@@ -23,13 +27,19 @@ class Declared:
     schema: Any
     name: str
     defaults: dict[str, Any]
+    max_steps: int | None
+    inputs: Collection[str] | None
     nodes: list[tuple[str, Any, dict[str, Any]]] = field(default_factory=list)
     edges: list[tuple[list[Any], str]] = field(default_factory=list)
     routers: list[tuple[str, Any, Targets | None]] = field(default_factory=list)
 
 
-def compile_plan(declared: Declared) -> Plan:
-    return _Compiler(declared).compile()
+MAX_NESTING = 250
+
+
+def compile_plan(declared: Declared, types: Collection[type], limit: Limit | None) -> Plan:
+    """`limit` is that of the run's entry."""
+    return _Compiler(declared).compile(types, limit)
 
 
 def _is_name(name: object) -> bool:
@@ -51,7 +61,7 @@ class _Compiler:
             self.schema = Schema(None)
         self.problems += self.schema.problems()
 
-    def compile(self) -> Plan:
+    def compile(self, types: Collection[type], limit: Limit | None) -> Plan:
         declared = self.declared
         if not _is_name(declared.name):
             self.problems.append(f"The graph's name must be printable text without '#', not {declared.name!r}.")
@@ -60,16 +70,28 @@ class _Compiler:
         added = [(self._add(name), fn, options) for name, fn, options in declared.nodes]
         self.nodes[END] = Node(END, len(self.nodes))
         for node, fn, options in added:
-            self._set_options(node, {**defaults, **options})
+            # A graph's defaults are for single calls, and a subgraph has its own for those.
+            self._set_options(node, options if isinstance(fn, Plan) else {**defaults, **options})
             self._set_body(node, fn)
         self._add_edges()
         for source, fn, targets in declared.routers:
             self._add_router(source, fn, targets)
         plan = Plan(declared.name, declared.schema, self.schema, list(self.nodes.values()))
-        self.problems += shape_problems(plan, self.unsure)
+        plan.max_steps, plan.types = declared.max_steps, tuple(types)
+        if declared.max_steps is not None and not is_count(declared.max_steps):
+            self.problems.append(f"max_steps must be a whole number from 1, not {declared.max_steps!r}.")
+        if declared.inputs is not None:
+            plan.inputs = self._fields(declared.inputs, "inputs=")
+        if plan.depth > MAX_NESTING:
+            self.problems.append(f"Subgraphs may be nested {MAX_NESTING} deep.")
+        self.problems += limit_problems(plan, limit)
+        misshapen = [*shape_problems(plan, self.unsure)] or [*mark_arms(plan)]
+        self.problems += misshapen
+        if not misshapen and not self.unsure:
+            plan.lay_out()
+            self.problems += (*stall_problems(plan), *lap_problems(plan), *flow_problems(plan, plan.inputs))
         if self.problems:
             raise GraphError(list(dict.fromkeys(self.problems)))
-        plan.lay_out()
         return plan
 
     def _add(self, name: str) -> Node:
@@ -99,8 +121,12 @@ class _Compiler:
         return function
 
     def _set_body(self, node: Node, fn: Any) -> None:
+        node.view = _view(self.schema, node.reads)
+        if isinstance(fn, Plan):
+            node.graph, node.body = fn, Function(_subgraph, ())
+            return
         node.body = self._function(fn, f"The node {node.name!r}", *_arguments(node))
-        if node.body.is_async and not node.body.wants_ctx and node.timeout is None:
+        if node.body.is_async and not node.body.wants_ctx and node.timeout is None and node.limit is None:
             node.direct = fn
         if node.destinations is None and (targets := node.body.targets()):
             self._destinations(node, targets)
@@ -146,7 +172,13 @@ class _Compiler:
 
     def _set_options(self, node: Node, options: Mapping[str, Any]) -> None:
         setters: dict[str, Callable[[Node, Any], str | None]] = {
-            "each": self._each,  # First: it decides the arguments of the fallback.
+            "each": self._each,  # In this order: the later ones depend on the earlier.
+            "namespace": self._namespace,
+            "reads": self._reads,
+            "writes": self._writes,
+            "limit": self._limit,
+            "wait": self._wait,
+            "stall": self._stall,
             "timeout": self._timeout,
             "retry": self._retry,
             "fallback": self._fallback,
@@ -169,6 +201,50 @@ class _Compiler:
         node.each = self._function(each, f"each= of {node.name!r}", "state")
         return None
 
+    def _namespace(self, node: Node, name: Any) -> str | None:
+        if not self.schema.has(name):
+            return f"a field. {nearest(name, self.schema.fields)[:-1]}"
+        node.namespace = name
+        return None if self.schema.add_namespace(name) else "a field that holds a dict or a TypedDict"
+
+    def _fields(self, names: Any, place: str, *, of_state: bool = True) -> frozenset[str]:
+        if isinstance(names, str) or not isinstance(names, Collection) or not all(isinstance(n, str) for n in names):
+            self.problems.append(f"{place} must be a list of fields, not {names!r}.")
+            return frozenset()
+        for name in names if of_state else ():
+            if not self.schema.has(name):
+                self.problems.append(
+                    f"{place} names {name!r}, which is not a field. {nearest(name, self.schema.fields)}"
+                )
+        return frozenset(names)
+
+    def _reads(self, node: Node, names: Any) -> None:
+        node.reads = self._fields(names, f"reads= of {node.name!r}")
+
+    def _writes(self, node: Node, names: Any) -> None:
+        node.writes = self._fields(names, f"writes= of {node.name!r}", of_state=node.namespace is None)
+
+    def _limit(self, node: Node, limit: Any) -> str | None:
+        if not isinstance(limit, Limit) or limit.max_wait is not None:
+            return "a Limit without max_wait, which is for a run's entry"
+        node.limit = limit
+        return None
+
+    def _wait(self, node: Node, wait: Any) -> str | None:
+        node.wait = self._valid(node, wait, Wait)
+        return None if isinstance(wait, Wait) else "a Wait, such as Wait(first=1)"
+
+    def _stall(self, node: Node, stall: Any) -> str | None:
+        node.stall = self._valid(node, stall, Stall)
+        if node.stall is not None and isinstance(stall.score, str):
+            self._fields([stall.score], f"The Stall of {node.name!r}")
+        return None if isinstance(stall, Stall) else "a Stall, such as Stall('score', laps=3)"
+
+    def _valid(self, node: Node, option: Any, cls: type[Retry | Stall | Wait]) -> Any:
+        problems = list(option.problems()) if isinstance(option, cls) else None
+        self.problems += (f"In {node.name!r}, {problem}." for problem in problems or ())
+        return option if problems == [] else None
+
     def _timeout(self, node: Node, timeout: Any) -> str | None:
         if not is_duration(timeout):
             return "a number of seconds above 0"
@@ -176,11 +252,8 @@ class _Compiler:
         return None
 
     def _retry(self, node: Node, retry: Any) -> str | None:
-        if not isinstance(retry, Retry):
-            return "a Retry, such as Retry(attempts=3)"
-        self.problems += (f"In {node.name!r}, {problem}." for problem in retry.problems())
-        node.retry = retry
-        return None
+        node.retry = self._valid(node, retry, Retry)
+        return None if isinstance(retry, Retry) else "a Retry, such as Retry(attempts=3)"
 
     def _fallback(self, node: Node, fallback: Any) -> str | None:
         if callable(fallback):
@@ -189,7 +262,7 @@ class _Compiler:
             node.fallback = dict(fallback)
             for name, value in fallback.items():
                 try:
-                    self.schema.check_alone(name, value)
+                    self.schema.check_alone(*(node.namespace, {name: value}) if node.namespace else (name, value))
                 except BadWrite as error:
                     self.problems.append(f"The fallback of {node.name!r} {error.args[0]}")
         else:
@@ -211,6 +284,22 @@ class _Compiler:
 
     def _destinations(self, node: Node, targets: Any) -> None:
         node.destinations = self._router(node, None, targets, f"destinations= of {node.name!r}")
+
+
+async def _subgraph() -> None:
+    """Stands for the body of a node that is a graph, which the runtime runs itself."""
+
+
+def _view(schema: Schema, reads: frozenset[str] | None) -> Callable[[Values], Any] | None:
+    if reads is None:
+        return schema.view
+    names, view = sorted(reads), schema.view
+
+    def narrowed(values: Values) -> Any:
+        seen = Values({name: values[name] for name in names if name in values})
+        return seen if view is None else view(seen)
+
+    return narrowed
 
 
 def _arguments(node: Node) -> tuple[str, ...]:

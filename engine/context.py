@@ -1,22 +1,41 @@
-"""What a node learns about its step, through a parameter named `ctx`."""
+"""What a node learns about its step, and can do in it, through a parameter named `ctx`.
+
+A sync node holds its context in another thread. Whatever touches the run is then handed to the event loop.
+"""
 
 from __future__ import annotations
 
+import asyncio
+import concurrent.futures
+import contextlib
 import hashlib
-from typing import TYPE_CHECKING, Any
+import math
+from collections import Counter
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from .errors import FailedItem, ItemsFailed, listed
+from . import calls
+from .errors import BadWrite, FailedItem, ItemsFailed, listed
+from .memo import Memo
+from .streaming import READY, Hold
 from .tracing.errors import describe
+from .tracing.events import Emitted
+from .tracing.records import Usage
 
 if TYPE_CHECKING:
     from .execution import Execution
     from .steps import LiveStep
 
+T = TypeVar("T")
+
 
 class Context:
     """One attempt of one step."""
 
-    __slots__ = ("_execution", "_step", "attempt")
+    _over = False
+    _hold: Hold | None = None
+    _tasks: set[asyncio.Task[Any]] | None = None
+    _counts: Counter[str] | None = None
 
     def __init__(self, execution: Execution, step: LiveStep) -> None:
         self._execution = execution
@@ -31,6 +50,10 @@ class Context:
     @property
     def step_id(self) -> str:
         return self._execution.prefix + self._step.id
+
+    @property
+    def node(self) -> str:
+        return self._step.node.name
 
     @property
     def deps(self) -> Any:
@@ -52,20 +75,108 @@ class Context:
     def errors(self) -> dict[str, BaseException]:
         """The same by step id, for when several parallel steps took their error edge to this node."""
         errors: dict[str, BaseException] = {}
-        node = self._step.node
         for step in self._step.arrivals:
             failed = [
                 FailedItem(item.position, item.args[-1], item.error)
                 for item in step.items or ()
-                if item.status == "failed" and item.args and item.error and item.chosen and node in item.chosen.targets
+                if item.status == "failed" and item.args and item.error and self.node in item.next
             ]
             if failed:
-                errors[step.id] = _items_failed(step, failed)
+                positions = listed(item.position for item in failed)
+                message = f"Items {positions} of {step.id!r} failed, the first with {describe(failed[0].error)}"
+                errors[step.id] = ItemsFailed(message, failed)
             elif step.status == "failed" and step.error is not None and step.items is None:
                 errors[step.id] = step.error
         return errors
 
+    @property
+    def usage(self) -> Usage:
+        """All that the run's steps have reported so far."""
+        return self._execution.run.usage
 
-def _items_failed(step: LiveStep, failed: list[FailedItem]) -> ItemsFailed:
-    positions = listed(item.position for item in failed)
-    return ItemsFailed(f"Items {positions} of {step.id!r} failed, the first with {describe(failed[0].error)}", failed)
+    def emit(self, data: Any) -> Awaitable[None]:
+        """Send `data` to whoever streams the run.
+
+        If the reader is slow, a sync node is held here, and an async node at its next await. One that emits much
+        between awaits can await this too.
+        """
+        channel = self._execution.run.channel
+        if channel is None or self._over:
+            return READY
+        if not self._on_loop():
+            self._from_thread(self._emit_and_wait(data))
+            return READY
+        channel.put(Emitted(self.step_id, self.node, self.attempt, data))
+        return READY if self._hold is None else self._hold
+
+    def call(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+        """Call a tool, async or not: `await ctx.call(...)`, or without `await` in a sync node.
+
+        The call is traced. If it succeeds, its result is recorded, and a later attempt that makes the same call gets
+        that instead. A call is known by its name, its arguments and its count among equal calls.
+        """
+        if self._on_loop():
+            return calls.call(self, name, fn, args, kwargs)
+        if asyncio._get_running_loop() is not None:  # A sync node with a loop of its own.
+            return asyncio.to_thread(calls.call_from_thread, self, name, fn, args, kwargs)
+        return calls.call_from_thread(self, name, fn, args, kwargs)
+
+    def report(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0.0) -> None:
+        """Add to the step's and the run's `usage`. What a failed attempt has spent counts too."""
+        if not all(type(count) is int and 0 <= count < 2**53 for count in (input_tokens, output_tokens)):
+            raise BadWrite("reported tokens that are not whole numbers from 0.")
+        if not 0 <= float(cost) < math.inf:
+            raise BadWrite("reported a cost that is not a number from 0.")
+        usage = Usage(input_tokens, output_tokens, float(cost))
+        if self._on_loop():
+            self._add(usage)
+        elif not self._over:
+            self._execution.run.loop.call_soon_threadsafe(self._add, usage)
+
+    # The rest is for the engine.
+
+    def _add(self, usage: Usage) -> None:
+        self._memo().usage += usage
+        self._execution.run.usage += usage
+
+    def _memo(self) -> Memo:
+        if self._step.memo is None:
+            self._step.memo = Memo()
+        return self._step.memo
+
+    def _numbered(self, fingerprint: str) -> str:
+        """`fingerprint` with its count among equal ones in this attempt."""
+        if self._counts is None:
+            self._counts = Counter()
+        self._counts[fingerprint] += 1
+        return f"{fingerprint}:{self._counts[fingerprint]}"
+
+    async def _emit_and_wait(self, data: Any) -> None:
+        await self.emit(data)
+
+    def _on_loop(self) -> bool:
+        return asyncio._get_running_loop() is self._execution.run.loop
+
+    def _from_thread(self, work: Coroutine[Any, Any, T]) -> T:
+        """Run `work` on the loop, in a task that ends with the attempt. A thread that was left behind is cancelled."""
+        outcome: concurrent.futures.Future[asyncio.Task[T] | None] = concurrent.futures.Future()
+
+        def start() -> None:
+            if self._over:
+                outcome.set_result(None)
+                return
+            task = asyncio.create_task(work)
+            tasks = self._tasks = self._tasks or set()
+            tasks.add(task)
+            task.add_done_callback(tasks.discard)
+            task.add_done_callback(outcome.set_result)
+
+        ended = None
+        with contextlib.suppress(RuntimeError):  # The loop has closed.
+            if not self._over:
+                self._execution.run.loop.call_soon_threadsafe(start)
+                ended = outcome.result()
+        if ended is None:
+            work.close()
+            raise asyncio.CancelledError
+        return ended.result()

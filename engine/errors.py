@@ -11,9 +11,11 @@ FaninError
 │   ├── Conflict
 │   └── MissingArrival
 ├── LoopLimit
+│   └── Stalled
 ├── StepLimit
 ├── ItemsFailed          the `ctx.error` of a node that handles failed items
 ├── Retryable            raise it in a node to ask for another attempt
+│   └── Overloaded       a run's entry was refused by its limit
 └── StoreError
     └── NotFound
 """
@@ -48,12 +50,13 @@ class BadInput(FaninError, ValueError):
 
 
 class RunFailed(FaninError):
-    """A run ended in failure. `run` is what it had done, `node` where it failed and `__cause__` why."""
+    """A run ended in failure. `run` is what it had done, `node` and `step_id` where it failed, `__cause__` why."""
 
-    def __init__(self, message: str, run: Run[Any], node: str | None) -> None:
+    def __init__(self, message: str, run: Run[Any], node: str | None, step_id: str | None) -> None:
         super().__init__(message)
         self.run = run
         self.node = node
+        self.step_id = step_id
 
 
 class BadWrite(FaninError):
@@ -106,6 +109,10 @@ class LoopLimit(FaninError):
     """A node was reached once more than its `max_visits`."""
 
 
+class Stalled(LoopLimit):
+    """A loop's score has stopped improving."""
+
+
 class StepLimit(FaninError):
     """A run needed more steps than its graph's `max_steps`."""
 
@@ -132,12 +139,25 @@ class Retryable(FaninError):
         self.after = after
 
 
+class Overloaded(Retryable):
+    """A run's entry was refused by its limit. Nothing ran."""
+
+    @property
+    def retry_after(self) -> float:
+        """Seconds until it is worth trying again."""
+        return self.after or 0.0
+
+
 class StoreError(FaninError):
     """The store cannot be opened, read or written. What it had committed is unharmed."""
 
 
 class NotFound(StoreError, LookupError):
     """The store has no such run or step."""
+
+
+UNCATCHABLE = (BadWrite, BadRoute, MergeError, StepLimit, StoreError)
+"""No retry, error edge or fallback hides these, also not those of a subgraph's node."""
 
 
 def nearest(name: object, known: Iterable[object]) -> str:

@@ -1,91 +1,153 @@
 """Drives one graph's scheduler: performs each step that it hands out, and tells it when the step has ended.
 
 A step goes: call the node → check its writes → choose its route → record it → tell the scheduler. A step with items
-comes twice: to spread them, and to gather their writes. Spans and commits are layers around that, there only if in use.
+comes twice: to spread them, and to gather their writes. Everything else is a layer around that, there only if in use.
 """
 
 from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Iterable, Sequence, Set
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
-from . import history, routing
+from . import history, routing, writes
 from .attempts import attempt, recover
-from .commands import Command
 from .context import Context
-from .errors import BadRoute, BadWrite, ChangedInPlace, LoopLimit
-from .frozen import freeze, holds
+from .errors import BadRoute, BadWrite, LoopLimit, StepLimit
+from .frozen import freeze
 from .functions import Function
-from .plan import Plan
-from .reducers import Overwrite
+from .limited import Limited
+from .past import Entrance, Past
+from .plan import Node, Plan
+from .races import RacingScheduler
+from .racing import Racing
+from .replay import replay, resume_items
 from .scheduler import Scheduler
 from .schema import Values
-from .steps import PLAIN, LiveStep
+from .steps import PLAIN, LiveStep, Suspended
+from .streaming import Hold, Streaming
 from .traced import Traced
-from .workers import Workers
+from .workers import Guests, Workers
 
 if TYPE_CHECKING:
     from .lifecycle import LiveRun
 
 Perform = Callable[[LiveStep], Awaitable[Sequence[LiveStep]]]
 
+SPREAD_AT_ONCE = 2000
+"""How many items are made between two turns of the loop."""
+
 
 class Execution:
+    prefix = ""
+    """Of the ids of its steps: that of its own step and a slash, if it is a subgraph."""
+    outer: Execution | None = None
+    hold: Hold | None = None
+    limited: Limited | None = None
+    failed: tuple[str, LiveStep] | None = None
+    """The step whose error ends the run, with the prefix of its id."""
+    steps = 0
+    """How many steps have called a node, here or in a subgraph. Counted only under a `max_steps`."""
     workers: Workers[LiveStep]
 
-    def __init__(self, run: LiveRun, plan: Plan, prefix: str = "") -> None:
+    def __init__(self, run: LiveRun, plan: Plan) -> None:
         self.run = run
         self.plan = plan
-        self.prefix = prefix
         self.schema = plan.schema
         self.watched = run.watched
         self.recorder = run.recorder
         self.spans = run.spans
-        self.scheduler = Scheduler(plan, run.watched)
+        self.scheduler = (RacingScheduler if plan.has_waits else Scheduler)(plan, run.watched)
         self.unfinished: dict[LiveStep, None] = {}
-        """Steps that failed or were cancelled, and those whose items are out."""
-        self.failed: LiveStep | None = None
+        """Steps that were given up, and those whose items are out."""
+        self.failed_inside: dict[LiveStep, tuple[Exception, tuple[str, LiveStep] | None]] = {}
+        self.budgets: tuple[Execution, ...] = () if plan.max_steps is None else (self,)
 
-    async def drive(self, steps: Sequence[LiveStep]) -> None:
-        """Run until nothing is due. Raises what the first step to fail raised."""
-        perform: Perform = self._perform
-        traced = None
-        if self.spans is not None:
-            traced = Traced(self.spans, self.prefix, perform)
-            perform = traced.perform
-        if self.recorder is not None:
-            perform = self._committing(perform)
-        self.workers = Workers()
+    def nested(self, plan: Plan, step: LiveStep, hold: Hold | None) -> Execution:
+        inner = Execution(self.run, plan)
+        inner.prefix, inner.outer, inner.hold = f"{self.prefix}{step.id}/", self, hold
+        inner.budgets += self.budgets
+        inner.workers = Guests(self.run, self.workers, step)
+        return inner
+
+    def past(self, first: LiveStep, *, base: Values | None = None, entrance: Entrance | None = None) -> Past:
+        scheduler = self.scheduler
+        return Past(self.schema, first, scheduler.finished, self.unfinished, scheduler.expiries, base, entrance)
+
+    async def drive(self, first: LiveStep, earlier: Past | None = None) -> None:
+        """Run from START, or from where `earlier` stood, until nothing is due. Raises what the first to fail raised."""
+        steps: Sequence[LiveStep]
+        if earlier is not None:
+            steps = replay(self, first, earlier)
+        else:
+            steps = [first] if first.node.chooses else self.scheduler.end(first, first.node.route)
+        perform, closers = self._layers()
+        if self.limited is not None:
+            steps = self.limited.admit(steps)
         try:
             await self.workers.run(perform, steps)
         finally:
             for step in self.unfinished:
                 if step.status == "done":
-                    self._give_up(step, None)
-            if traced is not None:
-                traced.close()
+                    self.give_up(step, None)
+            for close in closers:
+                close()
 
-    def check_going(self) -> None:
-        """A node may swallow its cancel, or turn it into another error. Its step is cancelled all the same."""
-        if self.workers.stopping:
-            raise asyncio.CancelledError
+    def _layers(self) -> tuple[Perform, list[Callable[[], None]]]:
+        perform: Perform = self._perform
+        closers = []
+        if self.spans is not None:
+            traced = Traced(self.spans, self.prefix, perform)
+            perform = traced.perform
+            closers.append(traced.close)
+        if isinstance(self.scheduler, RacingScheduler):
+            perform = Racing(self, self.scheduler, perform).perform
+        if self.recorder is not None:
+            perform = self._committing(perform)
+        if self.run.channel is not None:
+            streaming = Streaming(self, self.run.channel, perform)
+            perform = streaming.perform
+            closers.append(streaming.close)
+        if self.budgets:
+            perform = self._counting(perform)
+        if self.plan.has_limits:
+            limited = self.limited = Limited(self, perform)
+            perform = limited.perform
+            self.run.limited.add(limited)
+            closers += limited.close, lambda: self.run.limited.discard(limited)
+        return perform, closers
 
     def _committing(self, perform: Perform) -> Perform:
         assert self.recorder is not None
-        journal, scheduler = self.recorder.journal, self.scheduler
+        journal, scheduler, streamed = self.recorder.journal, self.scheduler, self.run.channel is not None
 
         async def committing(step: LiveStep) -> Sequence[LiveStep]:
             started = await perform(step)
-            if started and step.owner is None:
+            if streamed or (started and step.owner is None):
                 await journal.committed()  # Commit first: after a crash, no step that ran may lack its cause.
             elif scheduler.width:
-                journal.push()  # The last step of all shares its commit with the run's end.
+                journal.push()  # The last step of all shares its commit with what follows from that.
             return started
 
         return committing
+
+    def _counting(self, perform: Perform) -> Perform:
+        def counting(step: LiveStep) -> Awaitable[Sequence[LiveStep]]:
+            for budget in self.budgets if step.calls and step.inner is None else ():
+                budget.steps += 1
+                if budget.steps > (most := budget.plan.max_steps or 0):
+                    step.calls = False
+                    step.error = StepLimit(f"{budget.plan.name!r} needs more than its max_steps of {most}.")
+            return perform(step)
+
+        return counting
+
+    def check_going(self, step: LiveStep) -> None:
+        """A node may swallow its cancel, or turn it into another error. Its step is cancelled all the same."""
+        if self.workers.stopping or step.dropped:
+            raise asyncio.CancelledError
 
     async def _perform(self, step: LiveStep) -> Sequence[LiveStep]:
         node, values, owner = step.node, step.values, step.owner
@@ -94,20 +156,17 @@ class Execution:
         try:
             if step.calls:
                 step.started = time()
-                view = self.schema.view
-                args = step.args or (values if view is None else view(values),)
+                args = step.args or (values if node.view is None else node.view(values),)
                 try:
                     result = await (node.direct(*args) if node.direct else attempt(self, step, node.body, args))
                 except Exception as error:
                     result = await recover(self, step, args, error)
-                if self.workers.stopping:
+                if self.workers.stopping or step.dropped:
                     raise asyncio.CancelledError
-                if type(result) is not dict:
-                    result = self._unpack(step, result)
-                if result:
-                    step.writes = self.schema.check(result, values, self.watched)
-                    if self.schema.once:
-                        self._check_once(step, result)
+                if type(result) is dict and not node.restricts:
+                    step.writes = self.schema.check(result, values, self.watched, owner is None)
+                elif result is not None:
+                    writes.accept(self.schema, step, result, self.watched)
             elif step.items is not None:
                 began -= time() - step.started
                 self._gather(step, step.items)
@@ -115,7 +174,7 @@ class Execution:
                 step.started = time()
                 if step.error is not None:
                     self._refused(step, step.error)
-                elif step.chosen is None and node is not self.plan.start:
+                elif step.chosen is None and step.parents:
                     return await self._spread(step)
 
             route = step.chosen or node.route
@@ -125,14 +184,18 @@ class Execution:
                     if after is None:
                         after = history.after(self.schema, step, values, self.watched)
                     choice = self._call_on_loop(router.fn, step, after)
-                    choices.append(await choice if type(choice) is not str and inspect.isawaitable(choice) else choice)
+                    choices.append(choice if type(choice) is str else await self._settled(step, choice))
                 route = routing.by_routers(step, choices, self.watched)
             step.duration = perf_counter() - began
             if self.recorder is not None:
                 self.recorder.ended(self.prefix, step, route)
+        except Suspended:
+            step.duration = perf_counter() - began
+            self.give_up(step, None)
+            return ()
         except BaseException as error:
             step.duration = perf_counter() - began
-            raise self._give_up(step, error)  # noqa: B904 (it keeps its own cause)
+            raise self.give_up(step, error)  # noqa: B904 (it keeps its own cause)
         return self.scheduler.end(step, route, after) if owner is None else self.scheduler.end_item(step, owner)
 
     def _refused(self, step: LiveStep, error: BaseException) -> None:
@@ -142,59 +205,60 @@ class Execution:
             raise error
 
     async def _spread(self, step: LiveStep) -> Sequence[LiveStep]:
-        each, made = step.node.each, None
+        each, earlier, step.earlier = step.node.each, step.earlier, None
         if isinstance(each, Function):
-            given = self._call_on_loop(each, step, step.values)
-            items = _items(step, await given if inspect.isawaitable(given) else given, "its function")
-            made = freeze(list(items), "each", self.watched)
-        arguments = self.item_arguments(step, made)
-        if self.recorder is not None:
-            self.recorder.spread(self.prefix, step, len(arguments), made)
+            if earlier is not None and earlier.sent is not None:
+                step.sent = earlier.sent
+            else:
+                given = await self._settled(step, self._call_on_loop(each, step, step.values))
+                step.sent = freeze(list(_items(step, given, "its function")), "each", self.watched)
+        arguments = self.item_arguments(step)
+        if self.recorder is not None and earlier is None:
+            self.recorder.spread(self.prefix, step, len(arguments), step.sent if each is not None else None)
         self.unfinished[step] = None
-        return self.scheduler.spread(step, arguments)
+        items = self.scheduler.spread(step, arguments[:SPREAD_AT_ONCE])
+        for done in range(SPREAD_AT_ONCE, len(arguments), SPREAD_AT_ONCE):
+            await asyncio.sleep(0)
+            self.scheduler.spread(step, arguments[done : done + SPREAD_AT_ONCE])
+        return items if earlier is None else resume_items(self, step, items, earlier)
 
-    def item_arguments(self, step: LiveStep, made: Sequence[Any] | None) -> list[tuple[Any, ...]]:
-        """What each item of `step` is called with. `made` is what the node's `each` function gave."""
-        each, view = step.node.each, self.schema.view
-        state = step.values if view is None else view(step.values)
+    def item_arguments(self, step: LiveStep) -> list[tuple[Any, ...]]:
+        """What each item of `step` is called with."""
+        each, state = step.node.each, self.view(step.node, step.values)
         if each is None:
             return [(state if arg is PLAIN else arg,) for arg in step.sent or ()]
-        items = _items(step, step.values.get(each), f"the field {each!r}") if isinstance(each, str) else made or ()
+        items = _items(step, step.values.get(each), f"the field {each!r}") if isinstance(each, str) else step.sent or ()
         return [(state, item) for item in items]
+
+    def view(self, node: Node, values: Values) -> Any:
+        return values if node.view is None else node.view(values)
 
     def _gather(self, step: LiveStep, items: Sequence[LiveStep]) -> None:
         history.check_parallel(self.schema, items, {})
         step.writes = history.combine(self.schema, items)
+        if self.schema.validates and step.writes:
+            self.schema.validate(history.after(self.schema, step, step.values, self.watched), step.writes)
         if step.node.on_error or step.node.destinations:
             step.chosen = routing.by_items(step, items)
             if failed := next((item for item in items if item.status == "failed"), None):
                 step.status, step.error = "failed", failed.error
         del self.unfinished[step]
 
-    def _unpack(self, step: LiveStep, result: Any) -> Mapping[str, Any] | None:
-        if isinstance(result, Command):
-            if result.goto is not None:
-                step.chosen = routing.by_command(step, result.goto, self.watched)
-            result = result.update
-        if result is None or isinstance(result, Mapping):
-            return result
-        raise BadWrite(f"returned a {type(result).__name__}. Return a dict of writes, a Command or None.")
-
-    def _check_once(self, step: LiveStep, writes: Mapping[str, Any]) -> None:
-        for name in self.schema.once.intersection(writes):
-            if name in step.values and type(writes[name]) is not Overwrite:
-                earlier = history.last_writer(step.parents, name)
-                if earlier is not None:
-                    who = repr(earlier.id) if earlier.parents else "the input"
-                    raise BadWrite(f"set {name!r}, which is set once in a run, and {who} already has.", name)
-
     def _call_on_loop(self, function: Any, step: LiveStep, values: Values) -> Any:
         state = values if self.schema.view is None else self.schema.view(values)
         return function((state,), Context(self, step)) if function.wants_ctx else function.fn(state)
 
-    def _give_up(self, step: LiveStep, error: BaseException | None) -> BaseException:
-        """`step` will not end. Gives the error to raise."""
-        if error is None or (self.workers.stopping and not isinstance(error, KeyboardInterrupt | SystemExit)):
+    async def _settled(self, step: LiveStep, result: Any) -> Any:
+        if inspect.isawaitable(result):
+            result = await result
+            self.check_going(step)
+        return result
+
+    def give_up(self, step: LiveStep, error: BaseException | None) -> BaseException:
+        """`step` will not end in this execution. Gives the error to raise."""
+        inside = self.failed_inside.pop(step, None)
+        cancelled = self.workers.stopping or step.dropped
+        if error is None or (cancelled and not isinstance(error, KeyboardInterrupt | SystemExit)):
             step.status, step.error = "cancelled", None
             error = asyncio.CancelledError()
         else:
@@ -202,9 +266,9 @@ class Execution:
                 cause, error = error, RuntimeError(f"{step.node.name!r} was cancelled, but its run was not.")
                 error.__cause__ = cause
             elif isinstance(error, BadWrite):
-                _place(error, step)
+                writes.place(error, step)
             step.status, step.error = "failed", error
-            self.failed = step
+            self.failed = (inside and inside[0] is error and inside[1]) or (self.prefix, step)
         if step.parents:
             step.writes = {}
             if step.items is not None:
@@ -222,12 +286,3 @@ def _items(step: LiveStep, items: Any, source: str) -> Iterable[Any]:
             f"each= of {step.node.name!r} got {given} from {source}. It needs a list, or other items in order."
         )
     return items
-
-
-def _place(error: BadWrite, step: LiveStep) -> None:
-    """Say who wrote, and which field was changed in place."""
-    error.node = error.node or step.node.name
-    if isinstance(error, ChangedInPlace) and error.container is not None:
-        fields = [*step.values.items(), *step.writes.items()]
-        error.field = next((name for name, value in fields if holds(value, error.container)), None)
-        error.container = None

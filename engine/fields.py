@@ -44,6 +44,14 @@ class Field:
         accumulates = self.reducer is not None and not any(self.reducer is other for other in SELECTING)
         self.empty = _EMPTY.get(self.container, MISSING) if accumulates else MISSING
 
+    def make_namespace(self) -> bool:
+        """Let nodes write under this field, key by key. Gives whether it can hold a dict."""
+        if self.reducer is None:
+            self.kind, self.reduces = "namespace", True
+        if hints.is_typed_dict(self.container):
+            self.fits = hints.test_for_part(self.container)
+        return self.kind != "once" and self.fits({})
+
     def problems(self) -> abc.Iterator[str]:
         if len(self.reducers) > 1:
             yield f"The field {self.name!r} has {len(self.reducers)} reducers. Keep one."

@@ -72,7 +72,8 @@ class FrozenSet(
 
 
 ATOMS = frozenset({str, int, float, bool, NoneType, bytes, complex, date, datetime, time, timedelta, Decimal, UUID})
-SETTLED = ATOMS | {FrozenList, FrozenDict, FrozenSet}
+_CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet})
+SETTLED = ATOMS | _CONTAINERS
 
 Watched = dict[int, tuple[object, object, str]]
 """The objects in one run's state, by identity: each with its imprint and the field that it was written to."""
@@ -171,6 +172,9 @@ def _imprint(value: Any, seen: dict[int, object], depth: int) -> object:
                 return zlib.crc32(memoryview(value).tobytes())
             except (TypeError, ValueError):
                 return kind
+        for name, part in list(attributes.items()):
+            if type(part) in _CONTAINERS:  # Taken from the state. The object is its owner's, so it gets a copy.
+                attributes[name] = thaw(part)
         # Private attributes and cached properties change when an object is only read.
         parts = [getattr(value, name, None) for name in slots if name[0] != "_"]
         parts += [

@@ -12,6 +12,16 @@ from typing import Any
 from . import hints
 
 
+def _routine(fn: Any) -> Any:
+    while isinstance(fn, functools.partial):
+        fn = fn.func
+    return fn if inspect.isroutine(fn) or not callable(fn) else type(fn).__call__
+
+
+def is_async(fn: Any) -> bool:
+    return inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(_routine(fn))
+
+
 class Function:
     """A function that will be called with `arguments`, such as ("state", "item"), and perhaps `ctx`."""
 
@@ -21,14 +31,11 @@ class Function:
         self.wants_ctx = False
         self._ctx_place: int | None = None
         self._returns: Any = None
-        self._inner: Any = fn
-        while isinstance(self._inner, functools.partial):
-            self._inner = self._inner.func
-        if not inspect.isroutine(self._inner) and callable(self._inner):
-            self._inner = type(self._inner).__call__
-        self.is_async = inspect.iscoroutinefunction(fn) or inspect.iscoroutinefunction(self._inner)
+        self._inner = _routine(fn)
+        self.is_async = is_async(fn)
         if not callable(fn):
-            self.problem = f"is {fn!r}, not a function"
+            hint = ". Compile it first" if hasattr(fn, "add_node") else ""
+            self.problem = f"is {fn!r}, not a function{hint}"
         elif inspect.isgeneratorfunction(self._inner) or inspect.isasyncgenfunction(self._inner):
             self.problem = "is a generator. Return a result instead of yielding it"
         else:

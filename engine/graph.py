@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
 
 from .app import App
 from .compiler import Declared, Targets, compile_plan
+from .limit import Limit
+from .options import Stall, Wait
 from .retry import Retry, Seconds
 
 if TYPE_CHECKING:
@@ -31,12 +33,22 @@ class NodeOptions(TypedDict, total=False):
     """How often a run may reach this node. 100 unless set."""
     destinations: Targets | None
     """Where the node's `Command.goto` may lead."""
+    reads: Collection[str] | None
+    """The only fields that the node sees."""
+    writes: Collection[str] | None
+    """The only fields that it may set, or keys if it has a `namespace`."""
+    namespace: str | None
+    """A field under which all its writes go, merged by key."""
+    limit: Limit | None
+    wait: Wait | None
+    stall: Stall | None
 
 
 class StateGraph(Generic[State]):
     """Nodes and edges over a state: a TypedDict, a dataclass, a pydantic model or `dict`.
 
-    `timeout` and `retry` are defaults for every node.
+    `timeout` and `retry` are defaults for every node but subgraphs. A run fails rather than take more than `max_steps`
+    steps. `inputs` are the only fields that a run's input may have.
     """
 
     def __init__(
@@ -46,12 +58,17 @@ class StateGraph(Generic[State]):
         name: str = "graph",
         timeout: Seconds | None = None,
         retry: Retry | None = None,
+        max_steps: int | None = None,
+        inputs: Collection[str] | None = None,
     ) -> None:
-        self._declared = Declared(schema, name, {"timeout": timeout, "retry": retry})
+        self._declared = Declared(schema, name, {"timeout": timeout, "retry": retry}, max_steps, inputs)
 
-    def add_node(self, name: str, fn: Callable[..., Any], **options: Unpack[NodeOptions]) -> Self:
-        """`fn(state)`, async or not, returns a dict of writes, a `Command` or None. It may also take `ctx`."""
-        self._declared.nodes.append((name, fn, dict(options)))
+    def add_node(self, name: str, fn: Callable[..., Any] | App[Any], **options: Unpack[NodeOptions]) -> Self:
+        """`fn(state)`, async or not, returns a dict of writes, a `Command` or None. It may also take `ctx`.
+
+        `fn` may also be a compiled graph.
+        """
+        self._declared.nodes.append((name, fn.plan if isinstance(fn, App) else fn, dict(options)))
         return self
 
     def add_edge(self, source: str | Sequence[str], target: str) -> Self:
@@ -72,12 +89,13 @@ class StateGraph(Generic[State]):
         *,
         store: Store | None = None,
         types: Iterable[type] = (),
+        limit: Limit | None = None,
         tracer_provider: TracerProvider | None = None,
         trace_values: bool = False,
     ) -> App[State]:
         """Check the graph, and make what runs it. With no `store`, nothing is saved.
 
-        `types` are classes that the store must save but the schema doesn't name. Spans go to `tracer_provider`, or
-        else the global one, and carry the values of writes only with `trace_values`.
+        `types` are classes that the store must save but the schema doesn't name. `limit` guards the entry of each new
+        run. Spans go to `tracer_provider`, or else the global one, and carry values only with `trace_values`.
         """
-        return App(compile_plan(self._declared), store, list(types), tracer_provider, trace_values)
+        return App(compile_plan(self._declared, list(types), limit), store, limit, tracer_provider, trace_values)

@@ -29,12 +29,22 @@ def is_model(hint: Any) -> bool:
 
 def field_hints(cls: Any) -> dict[str, Any]:
     """The annotation of each field of a class. Raises NameError if one cannot be resolved."""
+    if origin := get_origin(cls):
+        given = dict(zip(origin.__parameters__, get_args(cls), strict=True))
+        return {name: _substituted(hint, given) for name, hint in field_hints(origin).items()}
     if is_model(cls):
         return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
     hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
     return (
         {field.name: hints[field.name] for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else hints
     )
+
+
+def _substituted(hint: Any, given: dict[Any, Any]) -> Any:
+    if isinstance(hint, typing.TypeVar):
+        return given.get(hint, hint)
+    parameters = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
+    return hint[tuple(given.get(parameter, parameter) for parameter in parameters)] if parameters else hint
 
 
 def unwrap(hint: Any) -> tuple[Any, list[Any]]:
@@ -106,6 +116,11 @@ def test_for(hint: Any, tests: dict[int, tuple[Any, Test]] | None = None) -> Tes
     return tests[id(hint)][1]
 
 
+def test_for_part(typed_dict: Any) -> Test:
+    """As `test_for`, but any key may be missing."""
+    return _typed_dict(typed_dict, test_for, whole=False)
+
+
 def _anything(value: Any) -> bool:
     return True
 
@@ -165,7 +180,7 @@ def _every(cls: type, hint: Any, test: Callable[[Any], Test]) -> Test:
     return every
 
 
-def _typed_dict(cls: Any, test: Callable[[Any], Test]) -> Test:
+def _typed_dict(cls: Any, test: Callable[[Any], Test], *, whole: bool = True) -> Test:
     try:
         hints = field_hints(cls)
     except NameError:
@@ -177,6 +192,6 @@ def _typed_dict(cls: Any, test: Callable[[Any], Test]) -> Test:
     }
     return lambda value: (
         isinstance(value, dict)
-        and required <= value.keys()
+        and (not whole or required <= value.keys())
         and all(name in fields and fields[name](item) for name, item in value.items())
     )

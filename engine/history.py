@@ -13,7 +13,7 @@ from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Protocol, Self, TypeVar
 
-from .errors import Conflict, MergeError, listed
+from .errors import BadWrite, Conflict, MergeError, listed
 from .fields import MISSING
 from .frozen import Watched
 from .reducers import WRAPPERS, Several, overwrites
@@ -68,7 +68,15 @@ def join(schema: Schema, arrivals: Sequence[P], before: Values, watched: Watched
     else:
         reach, steps = {}, list(arrivals)
     check_parallel(schema, steps, reach)
-    return apply(schema, before, steps[steps.index(first) :], watched)
+    steps = steps[steps.index(first) :]
+    values = apply(schema, before, steps, watched)
+    if schema.validates and len(steps) > 1:
+        try:
+            schema.validate(values, {name: None for step in steps for name in step.writes})
+        except BadWrite as error:
+            ids = [step.id for step in arrivals]
+            raise MergeError(f"Together, {listed(ids)} {error.args[0]}", error.field, ids) from error
+    return values
 
 
 def apply(schema: Schema, values: Values, steps: Sequence[Finished], watched: Watched) -> Values:
@@ -125,7 +133,7 @@ def combine(schema: Schema, steps: Iterable[Finished]) -> Writes:
 def check_parallel(schema: Schema, steps: Sequence[P], reach: Mapping[P, int]) -> None:
     """Refuse a write that would discard one that it never saw. Steps are parallel unless their `reach` overlaps."""
     reduced = schema.reduced
-    setters: dict[str, P] = {}
+    setters: dict[object, P] = {}
     for place, step in enumerate(steps):
         for name, write in step.writes.items():
             if name not in reduced:
@@ -138,8 +146,18 @@ def check_parallel(schema: Schema, steps: Sequence[P], reach: Mapping[P, int]) -
                     )
                     raise _conflict(earlier, step, name, f"both set {name!r}. {fix}.")
                 setters[name] = step
+            elif reduced[name].kind == "namespace" and not overwrites(write):
+                for key in {
+                    key for part in (write.writes if type(write) is Several else [write]) for key in part or ()
+                }:
+                    earlier = setters.get((name, key))
+                    if earlier is not None and not reach.get(earlier, 0) & reach.get(step, 0):
+                        raise _conflict(
+                            earlier, step, name, f"both set {key!r} in {name!r}. Give each its own namespace."
+                        )
+                    setters[name, key] = step
             elif type(write) in WRAPPERS and overwrites(write) and reduced[name].kind != "last":
-                for earlier in reversed(steps[:place]):
+                for earlier in (steps[before] for before in range(place - 1, -1, -1)):
                     if name in earlier.writes:
                         if not reach.get(earlier, 0) & reach.get(step, 0):
                             problem = f"the second's Overwrite of {name!r} would discard the first's write."

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import types
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NoReturn, get_origin
 
 from . import hints
@@ -25,11 +25,11 @@ def schema_for(declared: Any) -> Schema:
         if cls is dict:
             return Schema(None)
         if hints.is_typed_dict(cls):
-            return Schema(hints.field_hints(cls))
+            return Schema(hints.field_hints(declared), cls.__required_keys__)
         if hints.is_model(cls):
             return PydanticSchema(cls)
         if isinstance(cls, type) and dataclasses.is_dataclass(cls):
-            return DataclassSchema(cls)
+            return DataclassSchema(declared)
     except NameError as error:
         raise GraphError(
             [f"An annotation of {cls.__name__} cannot be read: {error}. Define it in the module."]
@@ -41,15 +41,14 @@ def restore(cls: Any, attributes: dict[str, Any]) -> Any:
     """An instance with these attributes, built without running any code of its class."""
     instance = object.__new__(cls)
     if hints.is_model(cls):
-        _fill_model(instance, attributes)
+        _fill_model(cls, instance, attributes)
     else:
         for name, value in attributes.items():
             _assign(instance, name, value)
     return instance
 
 
-def _fill_model(instance: Any, attributes: dict[str, Any]) -> None:
-    cls = type(instance)
+def _fill_model(cls: Any, instance: Any, attributes: dict[str, Any]) -> None:
     private = None
     if cls.__private_attributes__:
         private = cls.model_construct(**attributes).__pydantic_private__
@@ -76,11 +75,22 @@ def defaults_of(cls: Any) -> dict[str, Callable[[dict[str, Any]], Any]]:
     }
 
 
+class _Unseen:
+    """Hides a dataclass's slot or default, so that a view has just the fields in its __dict__."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, view: object, owner: type) -> NoReturn:
+        raise AttributeError(f"The field {self._name!r} is not among this node's reads=.")
+
+
 class ClassSchema(Schema):
-    def __init__(self, cls: Any) -> None:
-        super().__init__(hints.field_hints(cls))
-        self.cls = cls
+    def __init__(self, declared: Any) -> None:
+        super().__init__(hints.field_hints(declared))
+        cls = self.cls = get_origin(declared) or declared
         self._defaults = defaults_of(cls)
+        self.supplied = set(self.fields)
         self._read_only = self._read_only_subclass()
 
     def _read_only_subclass(self) -> Any:
@@ -104,12 +114,12 @@ class ClassSchema(Schema):
             "__reduce_ex__": lambda view, protocol: (copy.copy, (ordinary(view),)),
         }
         if not hints.is_model(cls):
-            members |= dict.fromkeys(names)  # Hides the slots, if any, so that one assignment of __dict__ fills a view.
+            members |= {name: _Unseen(name) for name in names}
         return types.new_class(cls.__name__, (cls,), exec_body=lambda body: body.update(members))
 
     def begin(self, given: Any, inherited: Values, watched: Watched) -> tuple[Writes, Writes]:
         if isinstance(given, self.cls):
-            given = {name: getattr(given, name) for name in self._set_on(given)}
+            given = self._set_on(given)
         if not isinstance(given, Mapping):
             raise BadWrite(f"is a {type(given).__name__}. Pass a dict of fields or a {self.cls.__name__}.")
         given = self._rename(given)
@@ -128,8 +138,8 @@ class ClassSchema(Schema):
     def export(self, values: Values) -> Any:
         return restore(self.cls, thaw(values))
 
-    def _set_on(self, instance: Any) -> list[str]:
-        return list(self.fields)
+    def _set_on(self, instance: Any) -> dict[str, Any]:
+        raise NotImplementedError
 
     def _rename(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return given
@@ -146,26 +156,38 @@ def _frozen(writes: Mapping[str, Any], watched: Watched) -> Writes:
 
 
 class DataclassSchema(ClassSchema):
-    def __init__(self, cls: Any) -> None:
-        super().__init__(cls)
+    def __init__(self, declared: Any) -> None:
+        super().__init__(declared)
+        cls = self.cls
         self._arguments = {field.name for field in dataclasses.fields(cls) if field.init}
-        self._validates = hasattr(cls, "__post_init__") or hasattr(cls, "__pydantic_validator__")
+        self.validates = hasattr(cls, "__post_init__") or hasattr(cls, "__pydantic_validator__")
 
     def view(self, values: Values) -> Any:
         view = object.__new__(self._read_only)
         _assign(view, "__dict__", dict(values))
         return view
 
-    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched) -> Writes:
+    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched, whole: bool = True) -> Writes:
         checked = super().check(writes, values, watched)
-        if self._validates and checked:
-            self._instance(self.apply(values, checked, {}), checked)
+        if self.validates and whole and checked:
+            self.validate(self.apply(values, checked, {}), checked)
         return checked
+
+    def validate(self, values: Values, written: Collection[str]) -> None:
+        self._instance(values, written)
+
+    def _set_on(self, instance: Any) -> dict[str, Any]:
+        # A default doesn't use up the one write to a `once` field.
+        return {
+            field.name: getattr(instance, field.name)
+            for field in dataclasses.fields(self.cls)
+            if field.name not in self.once or getattr(instance, field.name) is not field.default
+        }
 
     def _derived(self, name: str) -> bool:
         return name not in self._arguments
 
-    def _instance(self, values: Values, written: Writes) -> Any:
+    def _instance(self, values: Values, written: Collection[str]) -> Any:
         try:
             return self.cls(**{name: thaw(value) for name, value in values.items() if name in self._arguments})
         except (ValueError, TypeError, AssertionError) as error:
@@ -175,10 +197,13 @@ class DataclassSchema(ClassSchema):
 
     def _construct(self, given: Writes, defaults: Writes, values: Values, watched: Watched) -> tuple[Writes, Writes]:
         defaults, writes = _frozen(defaults, watched), Schema.check(self, given, values, watched)
-        if self._validates:
+        if self.validates:
             # What __post_init__ sets is part of the input.
             state = self.apply(Values({**values, **defaults}), writes, {})
             instance = self._instance(state, writes)
+            for name in getattr(instance, "__dict__", {}).keys() - self.fields.keys():
+                if not name.startswith("__"):
+                    raise BadWrite(f"gets {name!r} from __post_init__. Declare it as a field, with field(init=False).")
             for name in self.fields:
                 if hasattr(instance, name) and (name not in state or getattr(instance, name) != state[name]):
                     value = freeze(getattr(instance, name), name, watched)
@@ -192,6 +217,8 @@ class DataclassSchema(ClassSchema):
 class PydanticSchema(ClassSchema):
     """Pydantic judges plain fields itself: as the model asks for the input, strictly for writes."""
 
+    validates = True
+
     def __init__(self, cls: Any) -> None:
         import pydantic
 
@@ -204,6 +231,7 @@ class PydanticSchema(ClassSchema):
             if isinstance(alias := field.validation_alias, str) and alias not in self.fields
         }
         decorators = cls.__pydantic_decorators__
+        self._model_rules = bool(decorators.model_validators)
         validated = {name for validator in decorators.field_validators.values() for name in validator.info.fields}
         self._constrained = {
             name
@@ -217,24 +245,45 @@ class PydanticSchema(ClassSchema):
             for name, field in self.reduced.items()
         }
 
+    def add_namespace(self, name: str) -> bool:
+        self._parts.pop(name, None)
+        return super().add_namespace(name)
+
     def view(self, values: Values) -> Any:
         view = object.__new__(self._read_only)
-        _fill_model(view, dict(values))
+        _fill_model(self.cls, view, dict(values))
         return view
 
-    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched) -> Writes:
+    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched, whole: bool = True) -> Writes:
         checked, plain = self._check_reduced(writes, watched, strict=True)
-        whole = self._constrained.intersection(checked)
-        if plain or whole:
-            scratch = restore(self.cls, {**(self.apply(values, checked, {}) if whole else values), **plain})
-            for name in (*plain, *whole):
-                value = vars(scratch)[name]
-                try:
-                    self.cls.__pydantic_validator__.validate_assignment(scratch, name, value, strict=True)
-                except ValueError as error:
-                    raise self.fields[name].refusal(value, _reason(error)) from None
-            checked |= _frozen({name: vars(scratch)[name] for name in plain}, watched)
+        totals = self._constrained.intersection(checked) if whole else ()
+        if plain or totals:
+            made = self._assign({**(self.apply(values, checked, {}) if totals else values), **plain}, [*plain, *totals])
+            checked |= _frozen({name: made[name] for name in plain}, watched)
         return checked
+
+    def validate(self, values: Values, written: Collection[str]) -> None:
+        names = [name for name in written if name in self._constrained]
+        if names or self._model_rules:
+            self._assign(dict(values), names or list(written)[:1])
+
+    def _assign(self, values: dict[str, Any], names: list[str]) -> dict[str, Any]:
+        """`values` after pydantic has validated an assignment to each of `names`."""
+        scratch = restore(self.cls, values)
+        for name in names:
+            value = vars(scratch)[name]
+            try:
+                self.cls.__pydantic_validator__.validate_assignment(scratch, name, value, strict=True)
+            except ValueError as error:
+                raise self.fields[name].refusal(value, _reason(error)) from None
+            if name in self._constrained:
+                self._check_kept(name, value, vars(scratch)[name])
+        return dict(vars(scratch))
+
+    def _check_kept(self, name: str, value: Any, validated: Any) -> None:
+        if validated is not value and validated != value:
+            reason = "a validator would change it, but a field with a reducer is only checked. Validate its items"
+            raise self.fields[name].refusal(value, reason)
 
     def check_alone(self, name: str, write: Any) -> None:
         self._check_reduced({name: write}, {}, strict=True)
@@ -249,6 +298,9 @@ class PydanticSchema(ClassSchema):
             if not field.reduces:
                 plain[name] = value
                 continue
+            if name not in self._parts:  # A namespace, whose writes are parts of a whole.
+                checked[name] = field.admit(write, watched)
+                continue
             if replaces or field.kind != "custom":
                 try:
                     (value,) = self._parts[name].validator.validate_python((value,), strict=strict)
@@ -258,22 +310,26 @@ class PydanticSchema(ClassSchema):
             checked[name] = Overwrite(value) if replaces else value
         return checked, plain
 
-    def _set_on(self, instance: Any) -> list[str]:
-        # A default that was made for this instance, such as an id, is kept. One that only starts a field empty is not.
-        return [name for name in self.fields if name in instance.model_fields_set or name not in self.reduced]
+    def _set_on(self, instance: Any) -> dict[str, Any]:
+        # What a factory made for this instance, such as an id, is kept. Other defaults stay defaults.
+        made = {name for name, field in self.cls.model_fields.items() if field.default_factory} - self.reduced.keys()
+        return {name: value for name, value in instance if name in instance.model_fields_set or name in made}
 
     def _rename(self, given: Mapping[str, Any]) -> Mapping[str, Any]:
         return {self._aliases.get(name, name): value for name, value in given.items()}
 
     def _construct(self, given: Writes, defaults: Writes, values: Values, watched: Watched) -> tuple[Writes, Writes]:
         writes, plain = self._check_reduced(given, watched, strict=None)
-        state = {**self.apply(values, writes, {}), **plain}
+        reduced = self.apply(values, writes, {})
+        state = {**reduced, **plain}
         try:
             arguments = {name: thaw(value) for name, value in state.items() if name not in defaults}
             instance = self.cls.model_validate(arguments, by_name=True)
         except ValueError as error:
             raise BadWrite(f"does not fit {self.cls.__name__}: {_reason(error)}.") from None
         made = vars(instance)
+        for name in self._constrained.intersection(writes):
+            self._check_kept(name, reduced[name], made[name])
         return (
             _frozen({name: made[name] for name in defaults}, watched),
             writes | _frozen({name: made[name] for name in plain}, watched),
@@ -281,8 +337,8 @@ class PydanticSchema(ClassSchema):
 
 
 def _reason(error: Exception) -> str:
-    """Why a value was refused. Pydantic's own text would quote the value."""
+    """Why a value was refused. Pydantic's own text would quote the value and its keys."""
     if not hasattr(error, "errors"):
         return describe(error)
     problems = error.errors(include_input=False)[:5]
-    return "; ".join(f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}".lstrip(": ") for problem in problems)
+    return "; ".join(f"{''.join(map(str, problem['loc'][:1]))}: {problem['msg']}".lstrip(": ") for problem in problems)

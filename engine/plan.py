@@ -8,13 +8,17 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from . import loops
 from .commands import END
 from .functions import Function
+from .options import Stall, Wait
 from .retry import Retry
-from .schema import Schema
+from .schema import Schema, Values
+
+if TYPE_CHECKING:
+    from .limit import Limit
 
 
 @dataclass(slots=True, eq=False)
@@ -28,11 +32,23 @@ class Node:
     body: Function = field(init=False)
     direct: Callable[..., Any] | None = None
     """The body, if a step has only to await it."""
+    graph: Plan | None = None
+    view: Callable[[Values], Any] | None = None
+    """Turns values into what the node is given. None: the values themselves."""
+    reads: frozenset[str] | None = None
+    writes: frozenset[str] | None = None
+    namespace: str | None = None
+    restricts: bool = False
+    """Whether its writes need more than the schema's check."""
+    limit: Limit | None = None
     timeout: float | None = None
     retry: Retry | None = None
     fallback: Mapping[str, Any] | Function | None = None
     each: str | Function | None = None
     max_visits: int = 100
+    stall: Stall | None = None
+    guarded: bool = False
+    """Whether the scheduler has more to do at its start than to count the visit."""
 
     # Where it leads
     edges: tuple[Node, ...] = ()
@@ -51,6 +67,14 @@ class Node:
     is_join: bool = False
     group: int = 0
     mask: int = 0
+
+    # Its races
+    wait: Wait | None = None
+    fork: Node | None = None
+    arm_masks: list[int] = field(default_factory=list)
+    """For a join with a `Wait`: the groups of each arm."""
+    arms: tuple[tuple[Node, int], ...] = ()
+    """The arms that it is in, innermost first: each a join and a number."""
 
     # Its loops
     gates: tuple[Node, ...] = ()
@@ -122,13 +146,24 @@ class Plan:
     schema: Schema
     nodes: list[Node]
     """START, the declared nodes in order, and END."""
+    max_steps: int | None = None
+    inputs: frozenset[str] | None = None
+    types: tuple[type, ...] = ()
     groups: int = 0
+    acyclic: dict[int, set[int]] = field(default_factory=dict)
+    """The edges with the loops cut, by index. Gates come after the nodes."""
 
     def __post_init__(self) -> None:
         self.start = self.nodes[0]
         self.by_name = {node.name: node for node in self.nodes}
         self.visit_ceiling = sum(node.max_visits for node in self.nodes)
         self.has_needs = any(node.needs for node in self.nodes)
+        self.has_waits = any(node.wait for node in self.nodes)
+        self.has_limits = any(node.limit for node in self.nodes)
+        inner = {node.graph: None for node in self.nodes if node.graph is not None}
+        self.depth: int = max((plan.depth + 1 for plan in inner), default=0)
+        self.family: dict[Plan, None] = {self: None, **{member: None for plan in inner for member in plan.family}}
+        """Itself and its subgraphs at any depth, each once."""
 
     def edges(self) -> dict[int, set[int]]:
         return {node.index: {target.index for target in node.successors()} for node in self.nodes}
@@ -141,15 +176,18 @@ class Plan:
         stops = [*self.nodes, *(Node("", loop.gate) for loop in found)]
         for loop in found:
             self._add_gate(loop, stops, edges)
-        edges |= {loop.gate: loop.exits for loop in found}
+        self.acyclic = edges = edges | {loop.gate: loop.exits for loop in found}
         self._group(stops, edges)
         for node in self.nodes:
             node.route = Route(node, node.edges)
             node.chooses = bool(node.choices())
+            node.guarded = bool(node.each is not None or node.needs or node.stall)
+            node.restricts = node.writes is not None or node.namespace is not None or bool(self.schema.once)
 
     def _add_gate(self, loop: loops.Loop, stops: list[Node], edges: loops.Edges) -> None:
         gate = stops[loop.gate]
         gate.is_join = True
+        gate.arms = tuple(arm for arm in stops[min(loop.members)].arms if arm[0].index not in loop.members)
         gate.loop = tuple(stops[index].name for index in sorted(loop.members))
         if loop.outer is not None:
             gate.gates = (*stops[loop.outer.gate].gates, stops[loop.outer.gate])
@@ -175,12 +213,14 @@ class Plan:
         for index in order:
             for target in edges[index]:
                 holds_up[index] |= holds_up[target] | bits.get(target, 0)
-        groups = {0: 0}
+        groups: dict[object, int] = {}
         for stop in stops:
             held = holds_up[stop.index]
             for gate in stop.gates:
                 held |= bits[gate.index]
-            stop.group = groups.setdefault(held, len(groups))
+            stop.group = groups.setdefault((held, stop.arms), len(groups))
+            for join, arm in stop.arms:
+                join.arm_masks[arm] |= 1 << stop.group
         self.groups = len(groups)
 
         ancestors = [0] * len(stops)

@@ -7,13 +7,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from .errors import BadInput, BadWrite
+from .past import Entrance
 from .plan import Route
+from .races import Decision
 from .steps import PLAIN, LiveStep
 from .stores.codec import Codec, encode
 from .stores.commits import Journal, Refused
-from .stores.entries import Begin, End, Entry, Outcome, Spread
+from .stores.entries import Begin, Called, End, Entered, Entry, Outcome, Raced, Spread
 from .tracing.errors import describe
-from .tracing.records import RunStatus
+from .tracing.records import RunStatus, ToolCall
 from .workers import outlast
 
 MAX_ENTRY_BYTES = 256 * 2**20
@@ -36,16 +38,27 @@ class Recorder:
             raise BadInput(f"The store already has a run {self._run_id!r}.") from None
 
     def spread(self, prefix: str, step: LiveStep, count: int, items: Sequence[Any] | None) -> None:
-        after = [parent.id for parent in step.parents]
-        self._add(Spread(prefix + step.id, after, step.started, count, self._codec.tag_field("each", items)))
+        self._add(Spread(prefix + step.id, _after(step), step.started, count, self._codec.tag_field("each", items)))
+
+    def entered(self, prefix: str, step: LiveStep, entrance: Entrance) -> None:
+        overlay = self._codec.tag_fields(dict(entrance.overlay))
+        self._add(Entered(prefix + step.id, _after(step), step.started, entrance.reads != frozenset(), overlay))
+
+    def called(self, prefix: str, step: LiveStep, call: ToolCall, key: str, result: Any) -> None:
+        result = self._codec.tag_field(f"the result of {call.tool}", result)
+        self._add(Called(prefix + step.id, _after(step), call, key, result))
+
+    def raced(self, prefix: str, decision: Decision) -> None:
+        winners, dropped = ([step.id for step in steps if step.visit] for steps in (decision.winners, decision.dropped))
+        self._add(Raced(prefix + decision.join.name, winners, dropped, decision.expired))
 
     def ended(self, prefix: str, step: LiveStep, route: Route | None) -> None:
         """Raises BadWrite if the step holds a value that cannot be stored. No `route`: the step was given up."""
-        # An item follows what its owner follows. The items of a step carry its writes, and Begin those of START.
+        # The items of a step carry its writes, and Begin those of START.
         entry = Outcome(
             prefix + step.id,
             step.status,
-            [parent.id for parent in step.parents] if step.owner is None else [],
+            _after(step),
             step.started,
             step.duration,
             self._codec.tag_fields(step.writes) if step.calls else None,
@@ -62,6 +75,8 @@ class Recorder:
             entry.error = describe(step.error)
         if step.retries:
             entry.retries = [(error, delay) for error, delay in step.retries]
+        if step.memo is not None:
+            entry.usage = step.memo.usage.input_tokens, step.memo.usage.output_tokens, step.memo.usage.cost
         self._add(entry)
 
     async def end(self, status: RunStatus, error: str | None, trace_id: str | None) -> None:
@@ -86,3 +101,8 @@ class Recorder:
                 f"wrote {len(data):,} bytes, and a step may store {MAX_ENTRY_BYTES:,}. Keep large data elsewhere."
             )
         self.journal.entries.append(data)
+
+
+def _after(step: LiveStep) -> list[str]:
+    """An item follows what its owner follows."""
+    return [parent.id for parent in step.parents] if step.owner is None else []

@@ -65,6 +65,12 @@ class Several:
             flat += write.writes if type(write) is Several else (write,)
         return cls(flat)
 
+    def shown(self) -> Any:
+        """Lists as one list, and anything else as a list of the writes."""
+        if all(type(write) is FrozenList for write in self.writes):
+            return FrozenList(itertools.chain(*self.writes))
+        return FrozenList(self.writes)
+
 
 WRAPPERS = frozenset({Overwrite, Several})
 
@@ -100,7 +106,7 @@ def fold_built_in(name: str, old: Any, writes: Sequence[Any]) -> Any:
         for write in writes:
             list.extend(items, write or ())
         return items
-    if name == "merge" or (kind is FrozenDict and name == "or"):
+    if name in ("merge", "namespace") or (kind is FrozenDict and name == "or"):
         pairs = FrozenDict(old or ())
         for write in writes:
             dict.update(pairs, write or ())

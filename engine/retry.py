@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from .errors import BadWrite, Retryable
+from .errors import UNCATCHABLE, LoopLimit, Retryable
 
 T = TypeVar("T")
 Seconds = float | timedelta
@@ -87,7 +87,7 @@ class Retry:
             yield f"Retry's on must be an Exception type, a tuple of them or a function, not {self.on!r}"
 
     def covers(self, error: BaseException) -> bool:
-        if not isinstance(error, Exception) or isinstance(error, BadWrite):
+        if not isinstance(error, Exception) or isinstance(error, (*UNCATCHABLE, LoopLimit)):
             return False
         if _retry_after(error) > max(MAX_RETRY_AFTER, seconds(self.max_wait)):
             return False

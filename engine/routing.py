@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
@@ -97,6 +98,9 @@ def _target(node: Node, router: Router, known: dict[Any, Node], label: Any) -> N
         who = f"The router of {node.name!r}" if router.fn else f"The Command of {node.name!r}"
         if label is None:
             raise BadRoute(f"{who} returned None. Return a target, or [] to end this branch.") from None
-        # Anything but a short label is more likely state than a misspelt name, and state stays out of errors.
-        shown = repr(label) if isinstance(label, str | int) and len(str(label)) <= 80 else f"a {type(label).__name__}"
-        raise BadRoute(f"{who} chose {shown}, which is not one of its targets. {nearest(label, known)}") from None
+        hint = nearest(label, known)
+        # What is like no target is more likely state than a misspelt name. A note shows in a traceback, but in no span.
+        shown = repr(label) if hint.startswith("Did") and isinstance(label, str) else f"a {type(label).__name__}"
+        error = BadRoute(f"{who} chose {shown}, which is not one of its targets. {hint}")
+        error.add_note(f"It chose {reprlib.repr(label)}")
+        raise error from None

@@ -2,53 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
 from functools import cached_property
 from typing import Any, Generic, TypeVar
 
-from . import history
 from .frozen import thaw
+from .memo import Memo
+from .past import Past
 from .reducers import Overwrite
-from .schema import Schema, Values
-from .steps import LiveStep, join_order
+from .schema import Values
+from .steps import LiveStep
 from .tracing.errors import describe
-from .tracing.records import RunStatus, Step, jsonable
+from .tracing.records import RunStatus, Step, Usage, jsonable
 
 State = TypeVar("State")
 
-
-class Past:
-    """The steps of one graph's run: those that ended, in the order in which they did, and those that did not."""
-
-    def __init__(
-        self, schema: Schema, base: Values, finished: Sequence[LiveStep], unfinished: Collection[LiveStep]
-    ) -> None:
-        self.schema = schema
-        self.base = base
-        self.finished = finished
-        self.unfinished = unfinished
-
-    @cached_property
-    def order(self) -> list[LiveStep]:
-        """Merge order, from the steps that led nowhere else, or nowhere yet."""
-        followed = {parent for parents in {step.parents for step in self.finished} for parent in parents}
-        tips = [step for step in self.finished if step not in followed or (step.route and step.route.ends)]
-        return history.merge_order(sorted(tips, key=join_order))
-
-    def steps(self) -> Iterator[LiveStep]:
-        """Items come before the step that they belong to, and the unfinished last."""
-        for step in self.order[1:]:
-            yield from step.items or ()
-            yield step
-        for step in sorted(self.unfinished, key=join_order):
-            if step.owner is None:
-                items = (item for item in step.items or () if item.route or item in self.unfinished)
-                yield from sorted(items, key=lambda item: item.position)
-                yield step
-
-    def values(self) -> Values:
-        """The state so far. It must be readable after a failed merge too: there the last write stands."""
-        return history.replay(self.schema, self.base, self.order)
+_NOTHING = Memo()
 
 
 class Run(Generic[State]):
@@ -84,7 +52,7 @@ class Run(Generic[State]):
     @property
     def _final(self) -> Values:
         if self._values is None:
-            self._values = self._past.values()
+            self._values = self._past.scope().values()
         return self._values
 
     @cached_property
@@ -94,47 +62,57 @@ class Run(Generic[State]):
 
     @cached_property
     def steps(self) -> list[Step]:
-        return [_record(step, self._past.schema) for step in self._past.steps()]
+        """Every step, of subgraphs too. Parts come before the step that they belong to, and the unfinished last."""
+        return [_record(prefix, step) for prefix, step in self._past.steps()]
 
     @property
     def degraded(self) -> list[str]:
         """The ids of the steps that used their fallback."""
-        return [step.id for step in self._past.steps() if step.status == "degraded"]
+        return [
+            prefix + step.id for prefix, step in self._past.steps() if step.status == "degraded" and not step.dropped
+        ]
+
+    @property
+    def usage(self) -> Usage:
+        """The sum of what its steps reported."""
+        return self._past.usage()
 
     def record(self) -> dict[str, Any]:
         """The run in strict JSON's types."""
         steps = jsonable(self.steps)
+        outermost = (step for step, (prefix, _) in zip(steps, self._past.steps(), strict=True) if not prefix)
         return {
             "run_id": self.id,
             "status": self.status,
             "error": self.error,
             "path": list(self.path),
             "degraded": self.degraded,
+            "usage": jsonable(self.usage),
             "steps": steps,
-            "state_diffs": [{"node": step["node"], "diff": step["writes"]} for step in steps if step["writes"]],
+            "state_diffs": [{"node": step["node"], "diff": step["writes"]} for step in outermost if step["writes"]],
+            "tool_calls": [{"node": step["node"], **call} for step in steps for call in step["tool_calls"]],
             "final_state": jsonable(self._final),
         }
 
 
-def _record(step: LiveStep, schema: Schema) -> Step:
-    # The items of a step carry its writes.
-    writes = (
-        {} if step.items is not None else {name: _shown(schema, name, write) for name, write in step.writes.items()}
-    )
+def _record(prefix: str, step: LiveStep) -> Step:
+    memo = step.memo or _NOTHING
     return Step(
-        id=step.id,
+        id=prefix + step.id,
         node=step.node.name,
-        status=step.status,
+        status="cancelled" if step.dropped else step.status,
         attempts=len(step.retries) + 1 if step.calls else 0,
         retries=list(step.retries),
-        writes=writes,
-        after=[parent.id for parent in step.parents if parent.parents],
+        writes={name: _thawed(write) for name, write in step.shown_writes().items()},
+        after=[prefix + parent.id for parent in step.parents if parent.parents],
         next=list(step.next),
         started=step.started,
         duration=step.duration,
         error=None if step.error is None else describe(step.error),
+        tool_calls=list(memo.tool_calls),
+        usage=memo.usage,
     )
 
 
-def _shown(schema: Schema, name: str, write: Any) -> Any:
+def _thawed(write: Any) -> Any:
     return Overwrite(thaw(write.value)) if type(write) is Overwrite else thaw(write)

@@ -1,4 +1,4 @@
-"""A step ended → these steps start. Plain synchronous code: no I/O, no clock, and no user code but reducers.
+"""A step ended → these steps start. Plain synchronous code: no I/O, no clock, and no user code but pure functions.
 
 A node is *live* from the moment something arrives at it until its step ends. A node with one incoming edge starts at
 once. A join collects arrivals, and starts when no group of nodes that could still reach it is live. Until then it is
@@ -11,17 +11,19 @@ Nothing is raised from here. A step that cannot run is handed out with its `erro
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import history
-from .errors import LoopLimit, MergeError, MissingArrival, listed
+from .errors import LoopLimit, MergeError, MissingArrival, Stalled, listed
 from .frozen import Watched
+from .options import Stall
 from .plan import Node, Plan, Route
 from .schema import Values, Writes
 from .steps import PLAIN, LiveStep, join_order
 
-_DROPPED = Values()
+NO_VALUES = Values()
 
 
 class Join:
@@ -32,7 +34,7 @@ class Join:
     def __init__(self, step: LiveStep) -> None:
         self.steps = [step]
         self.first = step
-        self.before = step.values
+        self.before: Values | None = step.values
         self.live = False
 
     def add(self, step: LiveStep) -> None:
@@ -40,6 +42,13 @@ class Join:
             self.steps.append(step)
             if step.node.index < self.first.node.index:
                 self.first, self.before = step, step.values
+
+    def forget_dropped(self) -> bool:
+        """Whether any arrival is left."""
+        self.steps = [step for step in self.steps if not step.dropped]
+        if self.steps and self.first.dropped:
+            self.first, self.before = min(self.steps, key=join_order), None
+        return bool(self.steps)
 
 
 class Scheduler:
@@ -49,18 +58,23 @@ class Scheduler:
         self.finished: list[LiveStep] = []
         self.width = 0
         """How many nodes are live. The run is over at 0."""
+        self.expiries: dict[int, list[str]] = {}
+        self._base = NO_VALUES
+        self._scores: dict[Node, tuple[float, int]] = {}
+        """For each node with a `Stall`: the best score, and for how many visits it has stood."""
         self._visits = [0] * len(plan.nodes)
         self._counts = [0] * plan.groups
         self._live = 0
         self._joins: dict[Node, Join] = {}
         self._parked: dict[int, list[Node]] = {}
         self._ends: Join | None = None
-        self._merged: tuple[tuple[LiveStep, ...], Values] = (), _DROPPED
-        self._excused: set[Node] = set()
+        self._merged: tuple[tuple[LiveStep, ...], Values] = (), NO_VALUES
+        self._cuts: dict[Node, list[int]] = {}
         self._any_sends = False
 
     def begin(self, values: Values, input: Writes) -> LiveStep:
         """The step of START, whose writes are the input."""
+        self._base = values
         self._enter(self.plan.start)
         step = self._start(self.plan.start, (), values)
         step.writes, step.calls = input, False
@@ -74,9 +88,10 @@ class Scheduler:
         if step.sends is not None:
             self._any_sends = True
         if step.status != "done":
-            self._excuse(step)
+            self._cut_off(step)
         target = route.only
-        if target is not None and (route.stop is None or (self.width == 1 and route.stop not in self._joins)):
+        stop = route.stop
+        if target is not None and (stop is None or (self.width == 1 and stop not in self._joins and not self._cuts)):
             # The only live node has nobody to wait for, even at a join.
             if target.group != step.node.group:
                 self._enter(target)
@@ -84,20 +99,25 @@ class Scheduler:
             started = [self._follow(step, target, after)]
         else:
             started = self._deliver(step, route, after)
-        step.values = _DROPPED
+        step.values = NO_VALUES
         return started
 
     def spread(self, step: LiveStep, arguments: Iterable[tuple[Any, ...]]) -> list[LiveStep]:
-        """Give `step` one item for each tuple of arguments. It is handed out again when they have all ended."""
+        """Give `step` one item for each tuple of arguments. It is handed out again when they have all ended.
+
+        May be called again, to add more, before any has ended.
+        """
         node, visit, parents, values = step.node, step.visit, step.parents, step.values
-        items = [LiveStep(node, visit, parents, values, step, place, args) for place, args in enumerate(arguments)]
+        items = step.items or []
+        numbered = enumerate(arguments, len(items))
+        items += [LiveStep(node, visit, parents, values, step, place, args) for place, args in numbered]
         step.items = items
         step.pending = len(items)
         return items or [step]
 
     def end_item(self, item: LiveStep, owner: LiveStep) -> list[LiveStep]:
         item.route = item.node.route
-        item.values = _DROPPED
+        item.values = NO_VALUES
         if item.status != "failed":
             item.args = None
         owner.pending -= 1
@@ -115,7 +135,7 @@ class Scheduler:
             if stop is None:
                 self._enter(target)
                 follower = self._follow(step, target, after)
-                after = follower.values if follower.values is not _DROPPED else None
+                after = follower.values if follower.values is not NO_VALUES else None
                 started.append(follower)
             elif not (join := self._arrive(step, stop)).live:
                 join.live = True
@@ -128,7 +148,14 @@ class Scheduler:
                 self._ends = Join(step)
             self._ends.add(step)
         due += self._leave(step.node)
+        return started + self._wake(due) if due else started
+
+    def _wake(self, due: list[Node]) -> list[LiveStep]:
+        """Fire those of the joins that nothing live can reach, and park the others."""
+        started = []
         for stop in due:
+            if stop not in self._joins or not self._joins[stop].live:
+                continue  # It was parked in an arm that has been dropped.
             if blockers := self._live & stop.mask:
                 self._parked.setdefault(blockers.bit_length() - 1, []).append(stop)
             else:
@@ -151,6 +178,10 @@ class Scheduler:
         if stop.loop:
             for gate in stop.inner:
                 self._joins.pop(gate, None)
+            if self._cuts:
+                self._cuts = {origin: visits for origin, visits in self._cuts.items() if stop not in origin.gates}
+            if stop.inner and self._scores:  # An inner loop starts afresh.
+                self._scores = {node: best for node, best in self._scores.items() if node.gates[-1] not in stop.inner}
             heads = {head for step in join.steps if step.route for head, via in step.route.hops if via is stop}
             targets = sorted(heads, key=lambda head: head.index)
             for head in targets:
@@ -165,7 +196,10 @@ class Scheduler:
         parents = tuple(sorted(join.steps, key=join_order))
         # Joins with the same arrivals, as in a layer of a mesh, fire together and share one view.
         if parents != self._merged[0]:
-            self._merged = parents, history.join(self.plan.schema, parents, join.before, self.watched)
+            schema, before = self.plan.schema, join.before
+            if before is None:
+                before = history.apply(schema, self._base, history.merge_order(parents[0].parents), self.watched)
+            self._merged = parents, history.join(schema, parents, before, self.watched)
         return self._merged
 
     def _follow(self, step: LiveStep, target: Node, after: Values | None) -> LiveStep:
@@ -179,18 +213,21 @@ class Scheduler:
     def _start(self, node: Node, parents: tuple[LiveStep, ...], values: Values) -> LiveStep:
         visit = self._visits[node.index] = self._visits[node.index] + 1
         step = LiveStep(node, visit, parents, values)
-        if node.each is not None:
-            step.calls = False
         if visit > node.max_visits:
             step.error, step.calls = _loop_limit(node), False
-        if node.needs:
-            self._check_needs(step)
+        if node.guarded:
+            if node.each is not None:
+                step.calls = False
+            if node.stall is not None and values is not NO_VALUES:
+                self._check_stall(step, node.stall)
+            if node.needs:
+                self._check_needs(step)
         if self._any_sends:
             _collect_sends(step)
         return step
 
     def _refuse(self, node: Node, parents: tuple[LiveStep, ...], error: MergeError) -> LiveStep:
-        step = self._start(node, parents, _DROPPED)
+        step = self._start(node, parents, NO_VALUES)
         step.status, step.error, step.chosen, step.calls = "done", error, None, False
         return step
 
@@ -209,16 +246,45 @@ class Scheduler:
         self._live ^= 1 << node.group
         return self._parked.pop(node.group, ())
 
-    def _excuse(self, step: LiveStep) -> None:
+    def _cut_off(self, step: LiveStep) -> None:
         """An error edge or a skip cuts off the nodes ahead: a join that needs one of them is skipped, not failed."""
-        if step.status == "degraded" or not self.plan.has_needs:
+        if step.status != "degraded" and self.plan.has_needs:
+            self._cuts[step.node] = self._visits.copy()
+
+    def _excused(self) -> set[Node]:
+        """The nodes that were cut off in this lap, and that nothing else has reached since."""
+        excused = set()
+        for origin, visits in self._cuts.items():
+            ahead, pending = {origin}, [origin]
+            for node in pending:
+                for target in node.successors(on_error=False):
+                    unreached = visits[target.index] == self._visits[target.index]
+                    if unreached and target not in ahead and target not in node.returns:
+                        ahead.add(target)
+                        pending.append(target)
+            excused |= ahead
+        return excused
+
+    def _check_stall(self, step: LiveStep, stall: Stall) -> None:
+        node, view = step.node, self.plan.schema.view
+        if not any(node.gates[-1] in parent.node.gates for parent in step.parents):
+            return  # What it sees on the way into the loop was not scored by the loop.
+        try:
+            if isinstance(stall.score, str):
+                score = step.values.get(stall.score)
+            else:
+                score = stall.score(step.values if view is None else view(step.values))
+            best, laps = self._scores.get(node, (-math.inf, 0))
+            best, laps = (score, 0) if score is not None and score > best else (best, laps + 1)
+        except Exception as error:
+            error.add_note(f"Raised by the score of the Stall of {node.name!r}")
+            step.error, step.calls = error, False
             return
-        pending = [step.node]
-        while pending:
-            node = pending.pop()
-            if node not in self._excused:
-                self._excused.add(node)
-                pending += (target for target in node.successors(on_error=False) if target not in node.returns)
+        self._scores[node] = best, laps
+        if laps >= stall.laps:
+            del self._scores[node]
+            problem = f"The score at {node.name!r} has not improved for {laps} laps of {listed(node.gates[-1].loop)}."
+            step.error, step.calls = Stalled(problem), False
 
     def _check_needs(self, step: LiveStep) -> None:
         arrived = {parent.node: parent for parent in step.arrivals}
@@ -227,7 +293,8 @@ class Scheduler:
             missing = [node for node in needed if node not in arrived]
             if came and missing:
                 step.calls = False
-                if absent := [node.name for node in missing if node not in self._excused]:
+                excused = self._excused()
+                if absent := [node.name for node in missing if node not in excused]:
                     step.error = MissingArrival(
                         f"{step.node.name!r} needs all of {listed(node.name for node in needed)}, but {listed(absent)}"
                         " did not arrive. To go ahead with those that do, add each edge on its own.",
@@ -235,8 +302,6 @@ class Scheduler:
                     )
                 else:
                     step.status, step.error, step.chosen = "skipped", None, Route(step.node, ())
-        for needed in step.node.needs:
-            self._excused.difference_update(needed)
 
 
 def _collect_sends(step: LiveStep) -> None:

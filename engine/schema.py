@@ -6,7 +6,7 @@ dict to nodes as it is; `models` puts a dataclass or pydantic face on it.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from .errors import BadWrite, nearest
@@ -24,12 +24,26 @@ class Schema:
     view: Callable[[Values], Any] | None = None
     """Turns values into what a node is given. None: the values themselves."""
 
-    def __init__(self, annotations: Mapping[str, Any] | None) -> None:
+    validates = False
+    """Whether it has rules beyond the types of its fields."""
+
+    def __init__(self, annotations: Mapping[str, Any] | None, required: Collection[str] = ()) -> None:
         self.open = annotations is None
         self.fields = {name: Field(name, annotation) for name, annotation in (annotations or {}).items()}
         self.reduced = {name: field for name, field in self.fields.items() if field.reduces}
         self.once = frozenset(name for name, field in self.fields.items() if field.kind == "once")
         self.empty = Values({name: field.empty for name, field in self.fields.items() if field.empty is not MISSING})
+        self.required = frozenset(required)
+        self.supplied = set(self.empty)
+        """The fields that every state has."""
+
+    def add_namespace(self, name: str) -> bool:
+        """Gives whether the field can be one."""
+        field = self.fields.get(name) or self.fields.setdefault(name, Field(name, dict[str, Any]))
+        if not field.make_namespace():
+            return False
+        self.reduced[name] = field
+        return True
 
     def problems(self) -> Iterator[str]:
         for field in self.fields.values():
@@ -38,8 +52,11 @@ class Schema:
     def has(self, name: object) -> bool:
         return name in self.fields or (self.open and isinstance(name, str))
 
-    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched) -> Writes:
-        """Writes that may be applied to `values`: known fields, right types, frozen."""
+    def check(self, writes: Mapping[str, Any], values: Values, watched: Watched, whole: bool = True) -> Writes:
+        """Writes that may be applied to `values`: known fields, right types, frozen.
+
+        `whole`: the state that they give is validated too. That is done once for all the items of a step.
+        """
         checked = {}
         fields = self.fields
         for name, value in writes.items():
@@ -50,6 +67,17 @@ class Schema:
                 value = field.admit(value, watched)
             checked[name] = value
         return checked
+
+    def validate(self, values: Values, written: Collection[str]) -> None:
+        """Refuse a state that breaks the schema's own rules."""
+
+    def start(self, defaults: Writes) -> Values:
+        """The state before the input. Its empty values are its own, since C code can change even a frozen list."""
+        values = Values(self.empty)
+        for name, value in self.empty.items():
+            dict.__setitem__(values, name, type(value)())
+        dict.update(values, defaults)
+        return values
 
     def check_alone(self, name: str, write: Any) -> None:
         """Refuse a write that fits no state at all."""

@@ -6,16 +6,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
+from .reducers import Several
 from .tracing.records import Retried, StepStatus
 
 if TYPE_CHECKING:
     from opentelemetry.trace import SpanContext
 
+    from .limit import Lane
+    from .memo import Memo
+    from .past import Past
     from .plan import Node, Route
     from .schema import Values, Writes
 
 PLAIN: Any = object()
 """In place of a `Send`'s argument: an ordinary edge."""
+
+
+class Suspended(BaseException):
+    """The step cannot end now, and nothing is wrong: it stays live, and the other branches go on."""
 
 
 @dataclass(slots=True, eq=False)
@@ -33,8 +41,11 @@ class LiveStep:
 
     # A step with items
     sent: Sequence[Any] | None = None
-    items: Sequence[LiveStep] | None = None
+    """The arguments of the `Send`s to it, or what its `each` function gave."""
+    items: list[LiveStep] | None = None
     pending: int = 0
+    earlier: LiveStep | None = None
+    """An unfinished try of it, whose items that ended are not run again."""
 
     calls: bool = True
     """Whether performing it calls its node. Not so for START, a step with items, or one that is refused or skipped."""
@@ -52,6 +63,15 @@ class LiveStep:
     started: float = 0.0
     duration: float = 0.0
     span: SpanContext | None = None
+    memo: Memo | None = None
+    inner: Past | None = None
+    """The steps of its subgraph."""
+    slot: Lane | None = None
+    """What its node's limit has granted for its next attempt."""
+    dropped: bool = False
+    """Its arm has lost a race. If it had ended, it no longer counts."""
+    expired: bool = False
+    """Its attempt has timed out, and is being cancelled."""
 
     @property
     def id(self) -> str:
@@ -69,6 +89,12 @@ class LiveStep:
         """An item leads nowhere itself, but may have chosen a route for its owner."""
         route = self.route if self.owner is None else self.chosen
         return () if route is None else route.names
+
+    def shown_writes(self) -> Writes:
+        """Its writes as users see them: the items of a step carry its writes, and a dropped step has none."""
+        if self.items is not None or self.dropped:
+            return {}
+        return {name: write.shown() if type(write) is Several else write for name, write in self.writes.items()}
 
     def sent_to(self, target: Node) -> Sequence[Any]:
         return self.sends.get(target, (PLAIN,)) if self.sends else (PLAIN,)

@@ -47,8 +47,6 @@ class Traced:
         parent = self._parent
         fed_by = []
         if step.owner is not None:
-            if step.owner not in self._spread:
-                self._spread[step.owner] = self._start(step.owner)
             parent = self._spread[step.owner][1]
         elif len(step.parents) > 1:
             fed_by = [arrival.span for arrival in step.arrivals if arrival.span is not None]
@@ -57,6 +55,8 @@ class Traced:
         return span, set_span_in_context(span, parent)
 
     def _end(self, step: LiveStep, span: Span) -> None:
-        route = step.next if step.node.chooses or step.chosen is not None else ()
+        route = step.next if step.route and (step.chosen or (step.node.chooses and not step.owner)) else None
         attempts = len(step.retries) + 1
+        if step.memo is not None:
+            self._spans.usage(span, step.memo.usage)
         self._spans.end_step(span, self._prefix + step.id, step.status, attempts, step.writes, route, step.error)

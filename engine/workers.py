@@ -8,11 +8,13 @@ stall the host, and its later items mostly go to workers that are free by then.
 from __future__ import annotations
 
 import asyncio
+import sys
 from collections import deque
 from collections.abc import Awaitable, Callable, Collection, Sequence
+from contextlib import nullcontext
 from contextvars import copy_context
 from time import perf_counter
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Protocol, TypeVar
 
 T = TypeVar("T")
 
@@ -20,28 +22,36 @@ BREATH = 0.002
 """Seconds after which a worker whose steps never wait lets the loop serve others."""
 
 
+class Gate(Protocol):
+    draining: bool
+    """Once set, steps that are running finish and no other starts."""
+
+
 class Workers(Generic[T]):
     _perform: Callable[[T], Awaitable[Sequence[T]]]
+    _idle: asyncio.Future[None] | None = None
+    _stopped = False
+    stopping = False
+    error: BaseException | None = None
+    depth = 0
 
-    def __init__(self) -> None:
+    def __init__(self, gate: Gate) -> None:
+        self._gate = gate
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
         self._tasks: set[asyncio.Task[None]] = set()
-        self._idle: asyncio.Future[None] = self._loop.create_future()
         self._unstarted: set[asyncio.Task[Any]] = set()
-        self.due: deque[T] = deque()
-        self.stopping = False
-        self.error: BaseException | None = None
+        self._due: deque[T] = deque()
 
     async def run(self, perform: Callable[[T], Awaitable[Sequence[T]]], steps: Sequence[T]) -> None:
         """Perform `steps`, and all that they lead to. However this ends, no task is left."""
-        if not steps:
-            return
         self._perform = perform
-        self.due += steps
+        self._due += steps
         self._hire()
         try:
-            await self._idle
+            if self._tasks:
+                self._idle = self._loop.create_future()
+                await self._idle
         except asyncio.CancelledError:
             self.stop()
             await outlast(self._tasks, self._cancel)
@@ -51,10 +61,21 @@ class Workers(Generic[T]):
         if self.error is not None:
             raise self.error
 
-    def stop(self) -> None:
-        """Start nothing more, and cancel what is running."""
-        if not self.stopping:
-            self.stopping = True
+    def add(self, step: T) -> None:
+        self._due.append(step)
+        self._hire()
+
+    def spawn(self, work: Callable[[], Awaitable[None]] | None) -> None:
+        """Start a worker, with something to do before its first step."""
+        task = asyncio.Task(self._work(work), loop=self._loop, context=self._context.copy())
+        self._tasks.add(task)
+        self._unstarted.add(task)
+
+    def stop(self, error: BaseException | None = None) -> None:
+        """Start nothing more, and cancel what is running. `run` then raises `error`."""
+        self.error = self.error or error
+        if not self._stopped:
+            self._stopped = self.stopping = True
             self._cancel()
 
     def _cancel(self) -> None:
@@ -63,21 +84,21 @@ class Workers(Generic[T]):
             task.cancel()
 
     def _hire(self) -> None:
-        most = min(len(self.due), 24 + len(self._tasks) // 4, 512)
-        while len(self._unstarted) < most:
-            task = asyncio.Task(self._work(), loop=self._loop, context=self._context.copy())
-            self._tasks.add(task)
-            self._unstarted.add(task)
+        for _ in range(min(len(self._due), 24 + len(self._tasks) // 4, 512) - len(self._unstarted)):
+            self.spawn(None)
 
-    async def _work(self) -> None:
+    async def _work(self, first: Callable[[], Awaitable[None]] | None) -> None:
         task: Any = asyncio.current_task(self._loop)
-        due, unstarted, perform, context = self.due, self._unstarted, self._perform, self._context
+        due, unstarted, perform, context, gate = self._due, self._unstarted, self._perform, self._context, self._gate
         unstarted.discard(task)
         try:
+            if first is not None and not self.stopping:
+                self._hire()  # It was counted as on its way to a step.
+                await first()
             breathe = perf_counter() + BREATH
-            while due and not self.stopping:
+            while due and not self.stopping and not gate.draining:
                 step = due.popleft()
-                if len(due) > len(unstarted):
+                if due and len(due) > len(unstarted):
                     self._hire()
                 due += await perform(step)
                 if not due:
@@ -89,13 +110,47 @@ class Workers(Generic[T]):
                     await asyncio.sleep(0)
                     breathe = perf_counter() + BREATH
         except BaseException as error:
-            if not self.stopping or not isinstance(error, asyncio.CancelledError):
-                self.error = self.error or error
-                self.stop()
+            self.stop(None if self.stopping and isinstance(error, asyncio.CancelledError) else error)
         finally:
             self._tasks.discard(task)
-            if not self._tasks and not self._idle.done():
+            if not self._tasks and self._idle is not None and not self._idle.done():
                 self._idle.set_result(None)
+
+
+class Host(Protocol):
+    dropped: bool
+    expired: bool
+
+
+class Guests(Workers[T]):
+    """The workers of a subgraph. For as long as it has one branch, that runs in the task of the subgraph's own step."""
+
+    def __init__(self, gate: Gate, outer: Workers[Any], host: Host) -> None:
+        super().__init__(gate)
+        self._outer = outer
+        self._host = host
+        self.depth = outer.depth + 1
+
+    @property
+    def stopping(self) -> bool:
+        return self._stopped or self._host.dropped or self._host.expired or self._outer.stopping
+
+    @stopping.setter
+    def stopping(self, value: bool) -> None:
+        self._stopped = value
+
+    async def run(self, perform: Callable[[T], Awaitable[Sequence[T]]], steps: Sequence[T]) -> None:
+        breathe = perf_counter() + BREATH
+        # Now and then a new task, with a new stack, so that no depth of nesting exhausts it.
+        while len(steps) == 1 and not self._tasks and not self._gate.draining and self.depth % 16:
+            steps = await perform(steps[0])
+            if self._tasks or not _same(self._context):
+                break
+            if perf_counter() > breathe:
+                await asyncio.sleep(0)
+                breathe = perf_counter() + BREATH
+        if steps or self._tasks:
+            await super().run(perform, steps)
 
 
 def _same(context: object) -> bool:
@@ -105,13 +160,17 @@ def _same(context: object) -> bool:
         return False
 
 
-async def outlast(futures: Collection[asyncio.Future[Any]], on_cancel: Callable[[], None] = lambda: None) -> None:
-    """Wait for `futures` in a task that is being cancelled, be it natively or by an anyio scope."""
-    import anyio
-
-    with anyio.CancelScope(shield=True):
-        while pending := [future for future in futures if not future.done()]:
-            try:
-                await asyncio.wait(pending)
-            except asyncio.CancelledError:
-                on_cancel()
+async def outlast(futures: Collection[asyncio.Future[Any]], on_cancel: Callable[[], object] = lambda: None) -> bool:
+    """Wait for `futures` whatever cancels this task, natively or by an anyio scope. Gives whether it was natively."""
+    cancelled = False
+    if not all(future.done() for future in futures):
+        # Without anyio there is no scope, and importing it would stall the loop.
+        anyio = sys.modules.get("anyio")
+        with nullcontext() if anyio is None else anyio.CancelScope(shield=True):
+            while pending := [future for future in futures if not future.done()]:
+                try:
+                    await asyncio.wait(pending)
+                except asyncio.CancelledError:
+                    cancelled = True
+                    on_cancel()
+    return cancelled

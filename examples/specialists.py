@@ -83,8 +83,8 @@ def build_graph() -> StateGraph[Review]:
     """Declare the workflow. Its runs take `code`, some Python source."""
     graph = StateGraph(Review, name="code_review")
     for topic, rule in (("security", security), ("bugs", bugs)):
-        # Both write `found` and `comments`. Those go back under a namespace each, so they cannot conflict.
-        graph.add_node(topic, specialist(rule).compile(), reads=["code"], namespace=topic)
+        # Both write `comments`. They go back under a namespace each, so they cannot conflict, and `found` stays inside.
+        graph.add_node(topic, specialist(rule).compile(), reads=["code"], writes=["comments"], namespace=topic)
         graph.add_edge(START, topic)
     graph.add_node("lead", lead, reads=["security", "bugs"], writes=["report"])
     return graph.add_edge(["security", "bugs"], "lead").add_edge("lead", END)

@@ -46,9 +46,9 @@ def test_imports_point_one_way_and_the_engine_is_used_by_its_public_names(layer)
 @pytest.mark.parametrize(
     ("modules", "barred"),
     [
-        ("scheduler history loops steps", "asyncio anyio time random threading fanin.stores fanin.execution"),
+        ("scheduler races history loops steps", "asyncio anyio time random threading fanin.stores fanin.execution"),
         ("schema fields reducers frozen history models hints", "fanin.plan fanin.graph fanin.steps fanin.scheduler"),
-        ("plan compiler checks", "asyncio fanin.execution fanin.scheduler"),
+        ("plan compiler checks arms dataflow", "asyncio fanin.execution fanin.scheduler"),
         ("stores/*", "fanin.scheduler fanin.execution fanin.plan"),
     ],
 )

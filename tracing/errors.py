@@ -1,12 +1,34 @@
 """The root of fanin's errors. It lives here because `tracing` raises it too, and may not import the engine."""
 
+import builtins
+import functools
+from typing import Any
+
 
 class FaninError(Exception):
     """Every error that fanin raises derives from this one."""
 
 
 class Recorded(FaninError):
-    """An exception as a store remembers it. Its message begins with the name of the type that was raised."""
+    """An exception as a store remembers it: its type's name and its message."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+@functools.lru_cache(maxsize=256)
+def _recorded_type(name: str) -> type[Recorded]:
+    # Only a built-in exception can be had by name without importing what stored text says.
+    original = getattr(builtins, name, None)
+    simple = isinstance(original, type) and issubclass(original, OSError | LookupError | ArithmeticError | RuntimeError)
+    bases: Any = (Recorded, original) if simple or original in (ValueError, TypeError, AssertionError) else (Recorded,)
+    return type(name, bases, {})
+
+
+def recorded(description: str) -> Recorded:
+    """The inverse of `describe`."""
+    name, _, message = description.partition(": ")
+    return _recorded_type(name)(message)
 
 
 def printable(text: str) -> str:
@@ -16,8 +38,6 @@ def printable(text: str) -> str:
 
 def describe(error: BaseException) -> str:
     """An error's type and message, as steps, logs and spans show it."""
-    if isinstance(error, Recorded):
-        return str(error)
     try:
         message = str(error)
     except Exception:

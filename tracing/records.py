@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 from .errors import printable
 
 RunStatus = Literal["running", "done", "paused", "failed", "stopped", "cancelled"]
-StepStatus = Literal["done", "degraded", "failed", "cancelled", "skipped", "paused"]
+StepStatus = Literal["running", "done", "degraded", "failed", "cancelled", "skipped", "paused"]
 
 
 class Retried(NamedTuple):
@@ -25,11 +25,37 @@ class Retried(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
+class Usage:
+    """What steps have reported with `ctx.report`. `cost` is in whichever currency they used."""
+
+    input_tokens: int = 0
+    output_tokens: int = 0
+    cost: float = 0.0
+
+    def __add__(self, other: Usage) -> Usage:
+        return Usage(
+            self.input_tokens + other.input_tokens, self.output_tokens + other.output_tokens, self.cost + other.cost
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class ToolCall:
+    """One `ctx.call` that was really made."""
+
+    tool: str
+    status: str
+    """One of "done", "failed" and "cancelled"."""
+    started: float
+    duration: float
+    error: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Step:
     """One run of a node, or of one item of a node."""
 
     id: str
-    """`faq#1` is the first visit to `faq`, and `score#1[3]` an item of `score#1`."""
+    """`faq#1` is the first visit to `faq`, `map#1[3]` an item of `map#1`, and `sub#1/faq#1` is in `sub#1`."""
     node: str
     status: StepStatus
     attempts: int
@@ -42,6 +68,8 @@ class Step:
     """Seconds since the epoch."""
     duration: float
     error: str | None
+    tool_calls: list[ToolCall] = dataclasses.field(default_factory=list)
+    usage: Usage = Usage()
 
 
 def jsonable(value: Any) -> Any:
@@ -52,6 +80,8 @@ def jsonable(value: Any) -> Any:
         return printable(value)
     if isinstance(value, float) and not math.isfinite(value):
         return str(value)
+    if isinstance(value, int) and value.bit_length() > 10_000:
+        return hex(value)  # Python refuses to write it in decimal.
     if value is None or isinstance(value, int | float):
         return value
     if isinstance(value, Mapping):

@@ -7,7 +7,8 @@ from __future__ import annotations
 
 import json
 import traceback
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -16,7 +17,7 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanContext, StatusCode, Tracer, TracerProvider
 
 from .errors import describe, printable
-from .records import RunStatus, StepStatus, jsonable
+from .records import RunStatus, StepStatus, Usage, jsonable
 
 MAX_LINKS = 128  # The SDK drops the rest.
 _NO_PROVIDER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
@@ -70,6 +71,28 @@ class Spans:
     def timeout(self, span: Span, attempt: int, seconds: float) -> None:
         span.add_event("timeout", {"attempt": attempt, "timeout_seconds": seconds})
 
+    @contextmanager
+    def tool(self, name: str) -> Iterator[None]:
+        attributes = {"gen_ai.operation.name": "execute_tool", "gen_ai.tool.name": name}
+        with self._tracer.start_as_current_span(
+            f"execute_tool {name}", attributes=attributes, record_exception=False, set_status_on_exception=False
+        ) as span:
+            try:
+                yield
+            except Exception as error:
+                _mark_failed(span, error)
+                raise
+
+    def usage(self, span: Span, usage: Usage) -> None:
+        if usage != Usage():
+            span.set_attributes(
+                {
+                    "gen_ai.usage.input_tokens": usage.input_tokens,
+                    "gen_ai.usage.output_tokens": usage.output_tokens,
+                    "fanin.usage.cost": usage.cost,
+                }
+            )
+
     def end_step(
         self,
         span: Span,
@@ -77,7 +100,7 @@ class Spans:
         status: StepStatus,
         attempts: int,
         writes: Mapping[str, Any],
-        route: Sequence[str],
+        route: Sequence[str] | None,
         error: BaseException | None,
     ) -> None:
         # Each attribute costs a tenth of a span, so those with their usual value are left out.
@@ -86,7 +109,7 @@ class Spans:
             attributes["fanin.step.writes"] = printable(",".join(writes))
             if self._values:
                 attributes["fanin.step.values"] = json.dumps(jsonable(writes), ensure_ascii=False)
-        if route:
+        if route is not None:
             attributes["fanin.step.next"] = ",".join(route)
         if attempts > 1:
             attributes["fanin.step.attempts"] = attempts

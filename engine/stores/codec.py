@@ -97,10 +97,11 @@ def storable(cls: object) -> bool:
 
 class Codec:
     def __init__(self, classes: Iterable[type]) -> None:
-        self._classes = set(filter(storable, classes))
         self._by_name: dict[str, list[type]] = {}
-        for cls in self._classes:
+        for cls in filter(storable, classes):
             self._by_name.setdefault(cls.__name__, []).append(cls)
+        named = [cls for same in self._by_name.values() for cls in same]
+        self._classes = {cls for cls in named if self._find(cls.__module__, cls.__qualname__) == [cls]}
         self._decode = msgpack.Decoder(ext_hook=self.untag).decode
 
     def tag_fields(self, writes: dict[str, Any]) -> Any:
@@ -150,7 +151,7 @@ class Codec:
             return {key: self._tag(item, depth) for key, item in value.items()}
         if kind in self._classes:
             return msgpack.Ext(
-                _INSTANCE, encode([kind.__module__, kind.__name__, self._tag(_content(value), depth - 1)])
+                _INSTANCE, encode([kind.__module__, kind.__qualname__, self._tag(_content(value), depth - 1)])
             )
         # Pydantic parses a UTC offset into a class of its own.
         code = 16 if (kind.__name__, kind.__module__[:13]) == ("TzInfo", "pydantic_core") else _CODES.get(kind)
@@ -160,6 +161,8 @@ class Codec:
                 if storable(kind)
                 else "Write plain data, a dataclass or a pydantic model"
             )
+            if kind in self._by_name.get(kind.__name__, ()):
+                fix = "Another class has the same name; rename one"
             raise _Unstorable(f"a {kind.__name__}. {fix}")
         return msgpack.Ext(code, encode(self._tag(_KINDS[code][1](value), depth - 1)))
 
@@ -173,10 +176,15 @@ class Codec:
             return dict(zip(content[::2], content[1::2], strict=True))
         return self._instance(*content) if code == _INSTANCE else _KINDS[code][2](content)
 
+    def _find(self, module: str, name: str) -> list[type]:
+        # Where a class lives only settles a tie, so that it may move, or be run as __main__.
+        found = self._by_name.get(name.rpartition(".")[2], [])
+        if len(found) > 1:
+            found = [cls for cls in found if cls.__qualname__ == name]
+        return [cls for cls in found if cls.__module__ == module] if len(found) > 1 else found
+
     def _instance(self, module: str, name: str, content: Any) -> Any:
-        # The module only settles a tie, so that a class may move, or be run as __main__.
-        named = self._by_name.get(name, [])
-        found: list[Any] = named if len(named) == 1 else [cls for cls in named if cls.__module__ == module]
+        found = self._find(module, name)
         if len(found) != 1:
             raise StoreError(f"it holds a {module}.{name}, which neither the schema nor compile(types=[...]) names")
         try:

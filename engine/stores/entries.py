@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from ..tracing.records import RunStatus, StepStatus
+from ..tracing.records import RunStatus, StepStatus, ToolCall
 
 
 class _Entry(Struct, array_like=True, omit_defaults=True, gc=False):
@@ -51,6 +51,7 @@ class Outcome(_Entry, tag=2):
     """By target: each `Send`'s argument in a list of one, and an empty list for an ordinary edge."""
     error: str | None = None
     retries: list[tuple[str, float]] | None = None
+    usage: tuple[int, int, float] | None = None
 
 
 class End(_Entry, tag=3):
@@ -59,14 +60,34 @@ class End(_Entry, tag=3):
     trace_id: str | None = None
 
 
-Entry = Begin | Spread | Outcome | End
+class Entered(_Entry, tag=4):
+    """A step has started its subgraph. The ids of the steps inside begin with its own and a slash."""
+
+    id: str
+    after: list[str]
+    started: float
+    inherits: bool
+    overlay: Any
 
 
-class Shape(Struct):
-    """Enough of a graph to show its runs without its code."""
+class Called(_Entry, tag=5):
+    """A step has made a tool call."""
 
-    nodes: list[str]
-    """In the order that joins go by."""
-    edges: list[tuple[str, str]]
-    reducers: dict[str, str]
-    """For each field that has one: a built-in reducer's name, or "custom"."""
+    id: str
+    after: list[str]
+    call: ToolCall
+    key: str
+    result: Any = None
+
+
+class Raced(_Entry, tag=6):
+    """A join with a `Wait` has gone ahead."""
+
+    join: str
+    """With the prefix of its graph."""
+    winners: list[str]
+    dropped: list[str]
+    expired: bool
+
+
+Entry = Begin | Spread | Outcome | End | Entered | Called | Raced

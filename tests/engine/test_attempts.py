@@ -55,6 +55,16 @@ async def test_a_timeout_holds_whatever_the_node_does_with_the_cancel(node, monk
     assert "'a' took more than its timeout of 0.01 s" in str(error)
 
 
+async def test_a_task_group_that_failed_does_not_break_later_timeouts():
+    async def node(state, ctx):
+        if ctx.attempt == 1:
+            async with asyncio.TaskGroup() as group:
+                group.create_task(raises(ConnectionError())(state))
+        await forever(state)
+
+    assert (await one(node, timeout=0.02, retry=AT_ONCE, fallback={}).run({})).degraded == ["a#1"]
+
+
 async def test_a_node_that_timed_out_can_still_clean_up():
     closed = []
 

@@ -165,6 +165,16 @@ async def test_a_join_is_skipped_when_what_it_needs_took_an_error_edge(text, sto
     assert (await app.get(run.id)).steps == run.steps
 
 
+async def test_an_error_edge_skips_every_join_that_needs_its_node_but_only_in_its_own_lap():
+    nodes, options = {"a": raises(ValueError()), "h": logs("h")}, {"a": {"on_error": "h"}}
+    run = await build("S>a,b,c a+b>j a+c>k", nodes=nodes, options=options).compile().run({})
+    assert statuses(run)["j#1"] == statuses(run)["k#1"] == "skipped"
+
+    nodes = {"x": lambda state, ctx: None if ctx.error else 1 / 0}
+    app = build("S>x x?a,b a+b>j", {"x": ["b"]}, nodes=nodes, options={"x": {"on_error": "x"}}).compile()
+    await failure(app, MissingArrival)
+
+
 async def test_a_loop_that_never_exits_stops_at_max_visits_naming_the_loop():
     app = build("S>a a>b b?a,E", {"b": ["a"]}, options={"a": {"max_visits": 3, "fallback": {}}}).compile()
     error = await failure(app, LoopLimit)

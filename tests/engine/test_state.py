@@ -1,12 +1,13 @@
 import copy
 import dataclasses
+import heapq
 import json
 import operator
 import pickle
 import threading
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Any, Literal, NotRequired, TypedDict
+from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
 
 import pydantic
 import pytest
@@ -365,3 +366,66 @@ async def test_a_dataclass_validates_and_derives_in_post_init():
 
     assert (await app(None).run({"n": 2})).state.double == 4
     assert "negative" in str(await failure(app({"n": -1}), BadWrite, {"n": 2}))
+
+
+async def test_c_code_that_changes_an_empty_list_affects_no_other_run():
+    app = build("S>a", nodes={"a": lambda state: heapq.heappush(state["log"], str(len(state["log"])))}).compile()
+    assert (await app.run({})).state == (await app.run({})).state
+
+
+async def test_an_object_built_from_the_state_is_ordinary():
+    nodes = {"a": lambda state: {"message": Message(state["calls"])}}
+    run = await build("S>a", schema=dict, nodes=nodes).compile().run({"calls": ["x"]})
+    run.state["message"].calls.append("y")
+    assert run.state == {"calls": ["x"], "message": Message(["x", "y"])}
+
+
+async def test_the_parameters_of_a_generic_schema_are_checked():
+    item = TypeVar("item")
+
+    class State(TypedDict, Generic[item]):
+        x: list[item]
+
+    await failure(build("S>a", schema=State[int], nodes={"a": returns({"x": ["no"]})}).compile(), BadWrite)
+
+
+class Capped(pydantic.BaseModel):
+    log: Annotated[list[str], append, pydantic.Field(max_length=1)]
+    name: Annotated[str, once] = ""
+    _ready: bool = False
+
+    def model_post_init(self, context):
+        self._ready = True
+
+
+async def test_a_models_rules_hold_for_what_parallel_steps_write_together():
+    await failure(build("S>a,b", schema=Capped).compile(), MergeError)
+    nodes, options = {"m": lambda state, item: {"log": [item]}}, {"m": {"each": lambda state: ["a", "b"]}}
+    await failure(build("S>m", schema=Capped, nodes=nodes, options=options).compile(), BadWrite)
+
+
+async def test_a_models_private_attributes_work_and_a_default_does_not_use_up_once():
+    nodes = {"a": lambda state: {"name": str(state._ready)}}
+    assert (await build("S>a", schema=Capped, nodes=nodes).compile().run(Capped(log=[]))).state.name == "True"
+
+
+async def test_the_items_of_a_step_are_validated_together_once():
+    calls = []
+
+    @dataclasses.dataclass
+    class State:
+        log: Annotated[list[int], append]
+
+        def __post_init__(self):
+            calls.append(len(self.log))
+
+    nodes, options = {"m": lambda state, item: {"log": [item]}}, {"m": {"each": lambda state: range(50)}}
+    await build("S>m", schema=State, nodes=nodes, options=options).compile().run({})
+    assert calls == [0, 50]
+
+
+async def test_a_validator_that_would_change_a_reduced_field_is_not_ignored():
+    class State(pydantic.BaseModel):
+        log: Annotated[list[str], append, pydantic.AfterValidator(lambda log: [line.upper() for line in log])]
+
+    assert "a validator would change it" in str(await failure(build("S>a", schema=State).compile(), BadWrite))

@@ -55,8 +55,8 @@ async def test_specialists_keep_to_their_namespaces_and_their_usage_adds_up():
     shell, bare = "line 1: shell=True lets its input run commands", "line 2: a bare except also catches Ctrl-C"
     assert run.state == {
         "code": code,
-        "security": {"found": [(1, shell.removeprefix("line 1: "))], "comments": [shell]},
-        "bugs": {"found": [(2, bare.removeprefix("line 2: "))], "comments": [bare]},
+        "security": {"comments": [shell]},
+        "bugs": {"comments": [bare]},
         "report": [f"[security] {shell}", f"[bugs] {bare}"],
     }
     assert (run.usage.input_tokens, run.usage.output_tokens) == (10, 16)

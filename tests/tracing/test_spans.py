@@ -140,3 +140,23 @@ def test_spans_appear_as_soon_as_the_host_sets_a_provider():
         print(before, len(app.run_sync({}).trace_id))
     """
     assert output_of(code) == "None 32"
+
+
+async def test_subgraphs_and_tool_calls_nest_and_usage_reaches_the_spans(provider):
+    def node(state, ctx):
+        ctx.call("search", len, "text")
+        ctx.report(input_tokens=3)
+
+    inner = build("S>p", nodes={"p": node}).compile()
+    await build("S>sub", nodes={"sub": inner}).compile(tracer_provider=provider).run({})
+    assert provider.parents() == {"sub#1": RUN, "sub#1/p#1": "sub#1", "execute_tool search": "sub#1/p#1"}
+    assert [provider.spans[name].attributes["gen_ai.usage.input_tokens"] for name in ("sub#1/p#1", RUN)] == [3, 3]
+
+
+async def test_a_stream_that_is_left_early_ends_every_span_and_none_as_an_error(provider):
+    inner = build("S>p", nodes={"p": forever}).compile()
+    async with build("S>sub", nodes={"sub": inner}).compile(tracer_provider=provider).stream({}):
+        await turns()
+    assert {name: span.status.is_ok for name, span in provider.spans.items()} == dict.fromkeys(
+        [RUN, "sub#1", "sub#1/p#1"], True
+    )

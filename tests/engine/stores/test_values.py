@@ -142,3 +142,11 @@ async def test_a_class_that_is_gone_or_changed_is_a_clear_error_and_the_run_stay
     grown = dataclasses.make_dataclass("Order", ["id", ("colour", Colour), ("note", str, "new")])
     assert (await saving(None, store, types=[grown, Colour]).get("r")).state["x"] == grown(1, Colour.RED, "new")
     assert (await saving(None, store).get("r")).state["x"] == Order(1)
+
+
+async def test_classes_with_one_name_are_told_apart_or_refused(store):
+    other = enum.Enum("Colour", "RED", qualname="Inner.Colour")
+    app = saving([Colour.RED, other.RED], store, types=[Colour, other])
+    assert (await app.get((await app.run({})).id)).state["x"] == [Colour.RED, other.RED]
+    twins = [enum.Enum("Twin", "A") for _ in range(2)]
+    assert "same name" in str(await failure(saving(twins[0].A, store, types=twins), BadWrite))

@@ -1,0 +1,116 @@
+"""Tool calls: each is traced and recorded, and one that succeeded is not made again by the same step."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Awaitable, Callable, Iterator
+from time import perf_counter, time
+from typing import TYPE_CHECKING, Any
+
+from .errors import BadWrite
+from .frozen import freeze, thaw
+from .functions import is_async
+from .memo import fingerprint
+from .threads import in_thread
+from .tracing.errors import describe, printable
+from .tracing.records import ToolCall
+
+if TYPE_CHECKING:
+    from .context import Context
+
+
+class _Call:
+    """Made, and ended, on the event loop."""
+
+    def __init__(self, ctx: Context, name: str, identity: str) -> None:
+        self._ctx = ctx
+        self._name = printable(name)
+        self._key = ctx._numbered(identity)
+        self._started, self._began = time(), perf_counter()
+        self._results = ctx._memo().results
+        self.known = self._key in self._results
+
+    def result(self) -> Any:
+        return thaw(self._results[self._key])
+
+    @contextlib.contextmanager
+    def traced(self) -> Iterator[None]:
+        spans = self._ctx._execution.spans
+        with contextlib.nullcontext() if spans is None else spans.tool(self._name):
+            yield
+
+    async def succeeded(self, result: Any) -> None:
+        # A frozen copy: the node may go on to change the result that it was given.
+        kept = freeze(result, f"the result of {self._name}", {})
+        self._record("done", None, kept)
+        self._results[self._key] = kept
+        if (recorder := self._ctx._execution.recorder) is not None:
+            await recorder.journal.committed()
+
+    async def failed(self, error: BaseException) -> None:
+        failed = isinstance(error, Exception)
+        self._record("failed" if failed else "cancelled", describe(error) if failed else None, None)
+
+    def _record(self, status: str, error: str | None, result: Any) -> None:
+        call = ToolCall(self._name, status, self._started, perf_counter() - self._began, error)
+        execution = self._ctx._execution
+        if execution.recorder is not None:
+            execution.recorder.called(execution.prefix, self._ctx._step, call, self._key, result)
+        self._ctx._memo().tool_calls.append(call)
+
+
+def _identity(ctx: Context, name: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> str:
+    if not isinstance(name, str):
+        raise BadWrite("must give ctx.call a name first: ctx.call('search', search, query).")
+    return fingerprint((name, args, kwargs), ctx.deps)
+
+
+def call(
+    ctx: Context, name: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Awaitable[Any]:
+    # Numbered now and not when awaited, so that parallel calls count in the order in which the node made them.
+    return _call(_Call(ctx, name, _identity(ctx, name, args, kwargs)), functools.partial(fn, *args, **kwargs))
+
+
+async def _call(made: _Call, fn: Callable[[], Any]) -> Any:
+    if made.known:
+        return made.result()
+    try:
+        with made.traced():
+            result = fn() if is_async(fn) else await in_thread(fn)
+            if inspect.isawaitable(result):
+                result = await result
+    except BaseException as error:
+        await made.failed(error)
+        raise
+    await made.succeeded(result)
+    return result
+
+
+def call_from_thread(
+    ctx: Context, name: str, fn: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]
+) -> Any:
+    """A sync tool runs in the node's own thread, where its connections were made."""
+    identity = _identity(ctx, name, args, kwargs)
+
+    async def begin() -> _Call:
+        return _Call(ctx, name, identity)
+
+    async def wait_for(result: Awaitable[Any]) -> Any:
+        return await result
+
+    made = ctx._from_thread(begin())
+    if made.known:
+        return made.result()
+    try:
+        with made.traced():
+            result = fn(*args, **kwargs)
+            if inspect.isawaitable(result):
+                result = ctx._from_thread(wait_for(result))
+    except Exception as error:
+        ctx._from_thread(made.failed(error))
+        raise
+    ctx._from_thread(made.succeeded(result))
+    return result
