@@ -4,10 +4,13 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUBPACKAGES := $(wildcard cli evals examples nodes tracing)
 
-.PHONY: demo test test-services lint bench pins
+.PHONY: demo serve test test-services lint bench pins
 
 demo: .venv/.fanin
 	$(BIN)/fanin demo $(ARGS)
+
+serve: .venv/.service
+	$(BIN)/python -m fanin.examples.service $(ARGS)
 
 test: .venv/.test
 	$(BIN)/pytest $(ARGS)
@@ -37,6 +40,10 @@ pins: .venv/.fanin
 	$(INSTALL) --editable '.[otlp]'
 	touch $@
 
-.venv/.test .venv/.bench: .venv/.%: .venv/.fanin
+.venv/.service: .venv/.fanin
+	$(INSTALL) --editable '.[service]'
+	touch $@
+
+.venv/.test .venv/.bench: .venv/.%: .venv/.service
 	$(INSTALL) --group $*
 	touch $@

@@ -23,7 +23,7 @@ def choose(known: list[Row], patterns: list[str]) -> list[Row]:
     def matches(row: Row, pattern: str) -> bool:
         if any(pattern == other.name for other in known):
             return pattern == row.name
-        return fnmatch(row.name, pattern) or pattern == row.cases[0].shape
+        return fnmatch(row.name, f"*{pattern}*")
 
     for pattern in patterns:
         if not any(matches(row, pattern) for row in known):
@@ -45,7 +45,7 @@ async def measure_all(chosen: list[Row], names: list[str], options: Options) -> 
             bar.update(task, description=f"{chosen[done].name}: {title}", completed=done + share, refresh=True)
 
         for row in chosen:
-            libraries = {name: LIBRARIES[name] for name in names if row.peers or name not in PEERS}
+            libraries = {name: LIBRARIES[name] for name in names if name in row.peers or name not in PEERS}
             judged.append(report.judge(row, libraries, await measure(row, libraries, options, progress)))
     return judged
 
@@ -53,7 +53,7 @@ async def measure_all(chosen: list[Row], names: list[str], options: Options) -> 
 @app.command()
 def main(
     workload: Annotated[
-        list[str] | None, typer.Option("--workload", "-w", help="A row's name, a shape or a glob. Repeatable.")
+        list[str] | None, typer.Option("--workload", "-w", help="A row's name or any part of it. Repeatable.")
     ] = None,
     library: Annotated[
         list[str] | None, typer.Option("--library", "-l", help=f"One of {', '.join(LIBRARIES)}. Repeatable.")
@@ -62,7 +62,7 @@ def main(
     budget: Annotated[
         float, typer.Option(min=0, help="Seconds on a row after which a peer that is not the fastest stops.")
     ] = Options.budget,
-    width: Annotated[int | None, typer.Option(min=1, help="Branches, items, and tickets at once.")] = None,
+    width: Annotated[int | None, typer.Option(min=1, help="Branches, items, tickets at once and clients.")] = None,
     depth: Annotated[int | None, typer.Option(min=1, help="Steps of chain, loop and grow.")] = None,
     latency: Annotated[float, typer.Option(min=0, help="Milliseconds that every node sleeps.")] = 0,
     output: Annotated[Path, typer.Option(file_okay=False, help="Folder for the results.")] = Path("build/bench"),

@@ -15,7 +15,8 @@ class Case:
     size: int = 0
     """Nodes, laps or items; 0 for a shape whose size is fixed."""
     mode: str = ""
-    """`sqlite` saves every step, and `traced` records a span for each."""
+    """`sqlite` saves every step, `traced` records a span for each, `streamed` reads its events, and `nested` puts it
+    in a subgraph."""
     runs: int = 1
     """How many runs go at once."""
     latency: float = 0
@@ -44,7 +45,8 @@ class Setup:
 
 Run = Callable[[int], Awaitable[Mapping[str, Any]]]
 """Does one run and returns its final state. The argument is a number that no other run has."""
-Builder = Callable[[Case, Setup], Awaitable[Run]]
+Builder = Callable[[Case, Setup], Awaitable[Any]]
+"""Gives a `Run`, or for the service an object that has fanin's `App.run`."""
 Table = Mapping[str, Builder | Mapping[str, Builder]]
 """A library's builders by kind. Where it has several ways to do one, each has a label and all are measured."""
 
@@ -57,6 +59,11 @@ EXPECTED: dict[str, Callable[[int, int], dict[str, Any]]] = {
     "grow": lambda size, number: {"items": [nodes.page(lap) for lap in range(size)], "count": size},
     "ticket": lambda size, number: {"items": [0, 1, 2], "count": 3, "sent": f"technical: cannot log in ({number})"},
 }
+STEPS: dict[str, Callable[[int], int]] = {
+    "chain": lambda size: size,
+    "map": lambda size: size + 2,  # The items, their node and the join.
+    "ticket": lambda size: 8,
+}
 
 
 class WrongResult(Exception):
@@ -67,6 +74,8 @@ def check(case: Case, number: int, state: Mapping[str, Any]) -> None:
     expected = EXPECTED[case.shape](case.size, number)
     if case.mode == "traced":
         expected["step_spans"] = case.size
+    if case.mode == "streamed":
+        expected["steps_heard"] = STEPS[case.shape](case.size)
     for field, right in expected.items():
         found = state.get(field)
         # Some peers merge parallel writes in finishing order, which is not held against them.

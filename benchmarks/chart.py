@@ -14,7 +14,7 @@ MARKS = [("o", "#D55E00"), ("s", "#0072B2"), ("^", "#009E73"), ("D", "#CC79A7"),
 
 def draw(results: Results, path: Path) -> bool:
     """Write the chart, unless fanin has no time to compare with."""
-    rows = [row for row in results["rows"] if row["unit"] == "ms" and "fanin" in row["best"]]
+    rows = [row for row in results["rows"] if (row["meter"], row["unit"]) == ("time", "ms") and "fanin" in row["best"]]
     if not rows:
         return False
     chart = Figure(figsize=(9, 1.7 + 0.34 * len(rows)), layout="constrained")

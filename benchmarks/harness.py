@@ -17,7 +17,6 @@ from benchmarks.libraries import PEERS, Library, builders
 from benchmarks.rows import Row
 
 ROOT = Path(__file__).parent.parent
-ANSWER_SECONDS = 120
 TELEMETRY_PREFIXES = ("OTEL_", "LANGSMITH_", "LANGCHAIN_", "LOGFIRE_")
 TELEMETRY_OFF = {"LANGSMITH_TRACING": "false", "ENABLE_INSTRUMENTATION": "false"}
 
@@ -37,6 +36,8 @@ class Entry:
     library: str
     variant: str = ""
     samples: dict[str, list[float]] = field(default_factory=dict)
+    details: dict[str, list[float]] = field(default_factory=dict)
+    """Milliseconds that came with each sample, such as a rate's latencies, by name."""
     value: float | None = None
     error: str | None = None
 
@@ -52,9 +53,9 @@ class Worker:
     def median(self) -> float:
         return median(self.entry.samples[self.case.name])
 
-    async def sample(self, keep: bool) -> None:
+    async def sample(self, keep: bool, patience: float) -> None:
         assert self.process.stdin and self.process.stdout
-        patience = ANSWER_SECONDS + 2 * self.case.latency * (self.case.size + 10)
+        patience += 2 * self.case.latency * (self.case.size + 10)
         start = perf_counter()
         try:
             self.process.stdin.write(b"\n")
@@ -63,12 +64,15 @@ class Worker:
             self.process.kill()
             answer = f"no answer in {patience:.0f} s"
         try:
-            value = float(answer)
+            sample = json.loads(answer)
         except ValueError:
             self.entry.error = answer or f"exited with status {await self.process.wait()}"
             return
         if keep:
-            self.entry.samples.setdefault(self.case.name, []).append(value)
+            details = sample if isinstance(sample, dict) else {"value": sample}
+            self.entry.samples.setdefault(self.case.name, []).append(details.pop("value"))
+            for name, detail in details.items():
+                self.entry.details.setdefault(name, []).append(detail)
             self.seconds += perf_counter() - start
 
 
@@ -120,7 +124,7 @@ async def measure(
         for done, (number, worker) in enumerate(turns):
             progress(libraries[worker.entry.library].title, done / len(turns))
             if not worker.entry.error and not sits_out(worker, workers, options.budget):
-                await worker.sample(keep=number > 0)
+                await worker.sample(keep=number > 0, patience=row.patience)
     for entry in entries:
         if not entry.error:
             entry.value = row.value(*(worker.median for worker in workers if worker.entry is entry))

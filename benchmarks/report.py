@@ -7,6 +7,7 @@ from collections.abc import Collection
 from dataclasses import asdict
 from datetime import date
 from importlib import metadata
+from statistics import median
 from typing import Any
 
 from rich import box
@@ -43,14 +44,18 @@ def conditions(libraries: Collection[str], rounds: int, latency_ms: float) -> Re
 def judge(row: Row, libraries: Collection[str], entries: list[Entry]) -> Results:
     """A library's figure is that of its best variant."""
     best: dict[str, float] = {}
+    better = max if row.rate else min
     for entry in entries:
         if entry.value is not None:
-            best[entry.library] = min(entry.value, best.get(entry.library, entry.value))
+            best[entry.library] = better(entry.value, best.get(entry.library, entry.value))
     ours = best.get("fanin")
-    peer = min((name for name in best if name in PEERS), key=best.__getitem__, default=None)
+    peer = better((name for name in best if name in PEERS), key=best.__getitem__, default=None)
 
     def over_ours(name: str | None) -> float | None:
-        return best[name] / ours if ours and name in best else None
+        """How many times better fanin is."""
+        if not ours or name not in best:
+            return None
+        return ours / best[name] if row.rate else best[name] / ours
 
     met = None
     if row.target and ours is not None:
@@ -60,12 +65,13 @@ def judge(row: Row, libraries: Collection[str], entries: list[Entry]) -> Results
         elif row.target.against == "floor" and "floor" in best:
             met = ours <= bound * best["floor"]
         elif row.target.against == "peer" and peer:
-            met = best[peer] >= bound * ours
-            if met and not all(name in libraries for name in PEERS):
+            met = ours >= bound * best[peer] if row.rate else best[peer] >= bound * ours
+            if met and not all(name in libraries for name in row.peers):
                 met = None  # A peer that was left out may be the fastest.
     return {
         "name": row.name,
         "unit": row.unit,
+        "meter": row.meter,
         "libraries": list(libraries),
         "best": best,
         "best_peer": peer,
@@ -115,7 +121,7 @@ def _grid(results: Results) -> list[list[str]]:
 
 
 def _notes(results: Results) -> list[str]:
-    """Every failure and every variant, since a cell has room only for the best."""
+    """Every failure, variant and detail, since a cell has room only for the best."""
     notes = []
     for row in results["rows"]:
         variants = []
@@ -125,6 +131,9 @@ def _notes(results: Results) -> list[str]:
                 notes.append(f"{row['name']}: {who} failed: {entry['error']}")
             elif entry["variant"]:
                 variants.append(f"{who} {figure(entry['value'])}")
+            elif entry["details"]:
+                details = (f"{name} {figure(median(values))} ms" for name, values in entry["details"].items())
+                notes.append(f"{row['name']}, {who}: {', '.join(details)}")
         if variants:
             notes.append(f"{row['name']}, {row['unit']}: {'; '.join(variants)}")
     return notes

@@ -1,10 +1,11 @@
 """The rows of the report: what each measures, and fanin's target."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
 from benchmarks.cases import Case
+from benchmarks.libraries import PEERS
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,16 @@ class Row:
     meter: str = "time"
     value: Callable[..., float] = float
     """Makes the row's figure from the median of each case."""
-    peers: bool = True
+    peers: Sequence[str] = tuple(PEERS)
     repeats: bool = True
     """If not, one sample is taken, with no warm-up."""
+    patience: float = 120
+    """Seconds to wait for a sample."""
+
+    @property
+    def rate(self) -> bool:
+        """Whether more is better."""
+        return self.unit.endswith("/s")
 
 
 def speed(case: Case, times_the_fastest_peer: float) -> Row:
@@ -39,7 +47,7 @@ def footprint(case: Case, meter: str, megabytes: float) -> Row:
 
 def scaling(case: Case) -> Row:
     cases = case, replace(case, size=10 * case.size)
-    return Row(f"{case.name}_10x", cases, Target("value", 13), "×", value=lambda small, big: big / small, peers=False)
+    return Row(f"{case.name}_10x", cases, Target("value", 13), "×", value=lambda small, big: big / small, peers=())
 
 
 def span_cost(case: Case) -> Row:
@@ -47,7 +55,25 @@ def span_cost(case: Case) -> Row:
         return (traced - plain) / case.size * 1e3
 
     cases = case, replace(case, mode="traced")
-    return Row(f"{case.name}_spans", cases, Target("floor", 1.5), "µs", value=per_step, peers=False)
+    return Row(f"{case.name}_spans", cases, Target("floor", 1.5), "µs", value=per_step, peers=())
+
+
+def overhead(case: Case, mode: str, times: float) -> Row:
+    cases = case, replace(case, mode=mode)
+    return Row(cases[1].name, cases, Target("value", times), "×", value=lambda plain, other: other / plain, peers=())
+
+
+def throughput(case: Case, times_langgraph: float) -> Row:
+    return Row(case.name, (case,), Target("peer", times_langgraph), "req/s", "requests", peers=["langgraph"])
+
+
+def stall(case: Case) -> Row:
+    return Row(f"{case.name}_stall", (case,), None, meter="stall", peers=["langgraph"])
+
+
+def growth(case: Case, megabytes: float) -> Row:
+    target = Target("value", megabytes)
+    return Row(f"{case.name}_growth", (case,), target, "MB", "growth", peers=(), repeats=False, patience=600)
 
 
 def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
@@ -83,6 +109,15 @@ def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
         scaling(wide("map", 1000)),
         scaling(deep("grow", 500, "sqlite")),
         span_cost(deep("chain", 100)),
+        overhead(deep("chain", 100), "streamed", 1.5),
+        overhead(tickets(1), "streamed", 1.5),
+        overhead(wide("map", 1000), "streamed", 1.5),
+        overhead(deep("chain", 100), "nested", 2),
+        throughput(Case("service", mode="sqlite", runs=width or 200), 5),
+        stall(tickets(width or 1000)),
+        stall(tickets(width or 1000, "sqlite")),
+        stall(wide("map", 10000)),
+        growth(tickets(width or 100, "sqlite"), 2),
     ]
 
 

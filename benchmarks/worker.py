@@ -20,7 +20,7 @@ async def serve(job: dict[str, Any], answers: TextIO) -> None:
     async with aclosing(METERS[job["meter"]](builder, case, Path(job["folder"]))) as samples:
         # This read blocks the loop on purpose: nothing here may run during another library's turn.
         while sys.stdin.readline():
-            print(await anext(samples), file=answers, flush=True)
+            print(json.dumps(await anext(samples)), file=answers, flush=True)
 
 
 if __name__ == "__main__":

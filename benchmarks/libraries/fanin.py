@@ -2,13 +2,15 @@
 
 import operator
 from collections.abc import Callable
+from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any, TypedDict
 
 from benchmarks import nodes
 from benchmarks.cases import Case, Run, Setup, Table
 from benchmarks.nodes import Node, Writes
-from fanin import END, START, SQLiteStore, StateGraph
+from fanin import END, START, App, Limit, SQLiteStore, StateGraph
+from fanin.events import StepEnded
 
 
 class Counter(TypedDict):
@@ -35,7 +37,9 @@ class Ticket(TypedDict, total=False):
     sent: str
 
 
-async def runner(graph: StateGraph, setup: Setup, start: Callable[[int], Writes], **options: Any) -> Run:
+async def runner(
+    graph: StateGraph, setup: Setup, start: Callable[[int], Writes], streamed: bool = False, **options: Any
+) -> Run:
     if setup.database:
         options["store"] = await setup.stack.enter_async_context(SQLiteStore(setup.database))
     app = graph.compile(**options)
@@ -43,7 +47,14 @@ async def runner(graph: StateGraph, setup: Setup, start: Callable[[int], Writes]
     async def run(number: int) -> Writes:
         return (await app.run(start(number))).state
 
-    return run
+    async def stream(number: int) -> Writes:
+        heard = 0
+        async with app.stream(start(number)) as events:
+            async for event in events:
+                heard += type(event) is StepEnded
+        return {**events.run.state, "steps_heard": heard}
+
+    return stream if streamed else run
 
 
 def line(graph: StateGraph, steps: dict[str, Node]) -> str:
@@ -66,10 +77,21 @@ def forked(arms: list[dict[str, Node]], join: Node) -> StateGraph:
     return graph.add_node("join", join).add_edge(ends, "join").add_edge("join", END)
 
 
-async def chain(case: Case, setup: Setup, **options: Any) -> Run:
+def chained(steps: dict[str, Any]) -> StateGraph:
     graph = StateGraph(Counter)
-    graph.add_edge(line(graph, {f"step{place}": nodes.count(case.latency) for place in range(case.size)}), END)
-    return await runner(graph, setup, lambda number: {"count": 0}, **options)
+    return graph.add_edge(line(graph, steps), END)
+
+
+def counting(case: Case) -> StateGraph:
+    return chained({f"step{place}": nodes.count(case.latency) for place in range(case.size)})
+
+
+async def chain(case: Case, setup: Setup, **options: Any) -> Run:
+    return await runner(counting(case), setup, lambda number: {"count": 0}, **options)
+
+
+async def chain_nested(case: Case, setup: Setup) -> Run:
+    return await runner(chained({"inner": counting(case).compile()}), setup, lambda number: {"count": 0})
 
 
 async def chain_traced(case: Case, setup: Setup) -> Run:
@@ -102,14 +124,14 @@ async def skew(case: Case, setup: Setup) -> Run:
     return await runner(forked(nodes.skew_arms(), nodes.join(0)), setup, lambda number: {})
 
 
-async def map_items(case: Case, setup: Setup) -> Run:
+async def map_items(case: Case, setup: Setup, **options: Any) -> Run:
     graph = StateGraph(Items)
     graph.add_node("item", nodes.per_item(case.latency), each="inputs").add_node("join", nodes.join(case.latency))
     graph.add_edge(START, "item").add_edge("item", "join").add_edge("join", END)
-    return await runner(graph, setup, lambda number: {"inputs": list(range(case.size))})
+    return await runner(graph, setup, lambda number: {"inputs": list(range(case.size))}, **options)
 
 
-async def ticket(case: Case, setup: Setup) -> Run:
+async def ticket(case: Case, setup: Setup, **options: Any) -> Run:
     graph = StateGraph(Ticket)
     for name, node in nodes.ticket(case.latency).items():
         graph.add_node(name, node)
@@ -119,7 +141,15 @@ async def ticket(case: Case, setup: Setup) -> Run:
     graph.add_edge(list(nodes.LOOKUPS), "join").add_edge("join", "verify")
     graph.add_conditional_edges("verify", nodes.ticket_route, ["reply", "human"])
     graph.add_edge("reply", "submit").add_edge("submit", END).add_edge("human", END)
-    return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)})
+    return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)}, **options)
+
+
+async def service(case: Case, setup: Setup) -> App:
+    from fanin.examples.support_ticket import build_graph
+
+    store = await setup.stack.enter_async_context(SQLiteStore(setup.database))
+    # The entry limit is paid for, as in the example, but refuses nobody.
+    return build_graph().compile(store=store, limit=Limit(concurrency=case.runs, max_wait=0))
 
 
 WORKLOADS: Table = {
@@ -134,4 +164,9 @@ WORKLOADS: Table = {
     "ticket_sqlite": ticket,
     "grow_sqlite": grow,
     "chain_traced": chain_traced,
+    "chain_nested": chain_nested,
+    "chain_streamed": partial(chain, streamed=True),
+    "map_streamed": partial(map_items, streamed=True),
+    "ticket_streamed": partial(ticket, streamed=True),
+    "service_sqlite": service,
 }

@@ -4,10 +4,12 @@ import operator
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import pairwise
-from typing import Annotated, Any, TypedDict
+from types import SimpleNamespace
+from typing import Annotated, Any, TypedDict, get_type_hints
 
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, StateGraph
+from langgraph.runtime import Runtime
 from langgraph.types import Send
 
 from benchmarks import nodes
@@ -48,17 +50,21 @@ class Ticket(TypedDict, total=False):
     sent: str
 
 
-async def runner(graph: StateGraph, setup: Setup, start: Callable[[int], Writes]) -> Run:
-    config = {"recursion_limit": 1_000_000}
-    if setup.database is None:
-        app = graph.compile()
-        return lambda number: app.ainvoke(start(number), config)
+async def saving(graph: StateGraph, setup: Setup) -> Any:
     from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
 
     saver = await setup.stack.enter_async_context(AsyncSqliteSaver.from_conn_string(str(setup.database)))
     await saver.setup()
     await saver.conn.execute("PRAGMA synchronous=FULL")
-    app = graph.compile(checkpointer=saver)
+    return graph.compile(checkpointer=saver)
+
+
+async def runner(graph: StateGraph, setup: Setup, start: Callable[[int], Writes]) -> Run:
+    config = {"recursion_limit": 1_000_000}
+    if setup.database is None:
+        app = graph.compile()
+        return lambda number: app.ainvoke(start(number), config)
+    app = await saving(graph, setup)
     # The default durability starts the next step before the last is saved, which is a weaker promise.
     return lambda number: app.ainvoke(
         start(number), config | {"configurable": {"thread_id": str(number)}}, durability="sync"
@@ -149,6 +155,57 @@ async def ticket(case: Case, setup: Setup) -> Run:
     return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)})
 
 
+async def service(case: Case, setup: Setup) -> Any:
+    """The example's own nodes, routers and edges. It is spared their timeouts, retries and error edges."""
+    from fanin.examples import support_ticket
+    from fanin.examples.support_ticket import nodes as steps
+    from fanin.examples.support_ticket.graph import LOOKUPS, by_category, by_verdict
+
+    def with_context(node: Callable[..., Any]) -> Any:
+        async def step(state: Any, runtime: Runtime) -> Writes:
+            return await node(state, runtime.context)
+
+        return step
+
+    def on_the_loop(function: Callable[[Any], Any]) -> Any:
+        async def route(state: Any) -> Any:
+            return function(state)
+
+        return route
+
+    lists = dict.fromkeys(("checked", "concerns"), Annotated[list[str], operator.add])
+    schema = TypedDict("schema", get_type_hints(support_ticket.Ticket) | lists, total=False)
+    graph = StateGraph(schema)
+    plain = {
+        "classify": steps.classify,
+        "join": steps.join_evidence,
+        "verify": steps.verify,
+        "reply": steps.prepare_reply,
+    }
+    calling = {
+        "order": steps.check_order,
+        "faq": steps.search_faq,
+        "outages": steps.read_outages,
+        "device": steps.read_device,
+        "submit": steps.submit,
+        "human": steps.hand_over,
+    }
+    for name, node in (plain | {name: with_context(node) for name, node in calling.items()}).items():
+        graph.add_node(name, node, input_schema=schema)
+    graph.add_edge(START, "classify")
+    graph.add_conditional_edges("classify", on_the_loop(by_category), ["order", *LOOKUPS, "human"])
+    graph.add_edge(LOOKUPS, "join").add_edge("join", "verify").add_edge("order", "verify")
+    graph.add_conditional_edges("verify", on_the_loop(by_verdict), ["reply", "human"]).add_edge("reply", "submit")
+    app = await saving(graph, setup)
+
+    async def run(input: Writes, *, run_id: str, deps: Any, timeout: float) -> Any:
+        context = SimpleNamespace(deps=deps, key=run_id, errors={})
+        state = await app.ainvoke(input, {"configurable": {"thread_id": run_id}}, context=context, durability="sync")
+        return SimpleNamespace(id=run_id, status="done", state=state)
+
+    return SimpleNamespace(run=run)
+
+
 WORKLOADS: Table = {
     "chain": chain,
     "loop": loop,
@@ -159,5 +216,6 @@ WORKLOADS: Table = {
     "chain_sqlite": chain,
     "map_sqlite": map_items,
     "ticket_sqlite": ticket,
+    "service_sqlite": service,
     "grow_sqlite": {"plain reducer": partial(grow, Pages), "DeltaChannel": partial(grow, DeltaPages)},
 }
