@@ -5,61 +5,77 @@ from .app import App
 from .commands import END, START, Command, Send
 from .context import Context
 from .errors import (
+    BadAnswer,
     BadInput,
     BadRoute,
     BadWrite,
+    CannotResume,
     ChangedInPlace,
     Conflict,
     FaninError,
+    GraphChanged,
     GraphError,
     ItemsFailed,
+    KeyReused,
     LoopLimit,
     MergeError,
     MissingArrival,
     NotFound,
     Overloaded,
+    QuestionExpired,
     Retryable,
+    RunBusy,
     RunFailed,
     Stalled,
     StepLimit,
     StoreError,
 )
-from .graph import StateGraph
+from .graph import NodeSpec, StateGraph
 from .limit import Limit
 from .options import Stall, Wait
 from .reducers import Overwrite, append, last, merge, once
 from .retry import Retry
 from .run import Run
 from .stores.sqlite import MemoryStore, SQLiteStore
+from .stores.store import Store
 from .stream import Stream
-from .tracing.records import Step, Usage
+from .tracing.records import Question, RunInfo, Step, Usage
 
 __all__ = [
     "END",
     "START",
     "App",
+    "BadAnswer",
     "BadInput",
     "BadRoute",
     "BadWrite",
+    "CannotResume",
     "ChangedInPlace",
     "Command",
     "Conflict",
     "Context",
     "FaninError",
+    "GraphChanged",
     "GraphError",
     "ItemsFailed",
+    "KeyReused",
     "Limit",
     "LoopLimit",
     "MemoryStore",
     "MergeError",
     "MissingArrival",
+    "NodeSpec",
     "NotFound",
     "Overloaded",
     "Overwrite",
+    "Question",
+    "QuestionExpired",
     "Retry",
     "Retryable",
     "Run",
+    "RunBusy",
     "RunFailed",
+    "RunInfo",
     "SQLiteStore",
     "Send",
     "Stall",
@@ -67,6 +83,7 @@ __all__ = [
     "StateGraph",
     "Step",
     "StepLimit",
+    "Store",
     "StoreError",
     "Stream",
     "Usage",

@@ -9,25 +9,26 @@ import time
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from . import starting
+from .archive import Archive
 from .blocking import block_on
 from .errors import BadInput, StoreError
 from .lifecycle import LiveRun
-from .limit import Limit
 from .plan import Plan
-from .retry import Seconds, seconds
+from .questions import NO_ANSWER
+from .recovery import Recovery
+from .retry import Seconds, is_duration, seconds
 from .run import Run
 from .shaping import shape_of
+from .stores.rows import checked_name
 from .stream import Stream
 
 if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
-    from .archive import Archive
     from .stores.store import Store
 
 State = TypeVar("State")
-
-MAX_ID_LENGTH = 512
 
 
 class App(Generic[State]):
@@ -37,21 +38,16 @@ class App(Generic[State]):
         self,
         plan: Plan,
         store: Store | None,
-        limit: Limit | None,
         tracer_provider: TracerProvider | None,
         trace_values: bool,
     ) -> None:
         self.plan = plan
-        self.limit = limit
+        self.limit = plan.limit
         self.live: set[LiveRun] = set()
         self.draining = False
         self.tracer_provider = tracer_provider
         self.trace_values = trace_values
-        self.archive: Archive | None = None
-        if store is not None:
-            from .archive import Archive
-
-            self.archive = Archive(store, plan)
+        self.archive = None if store is None else Archive(store, plan)
 
     @property
     def name(self) -> str:
@@ -62,34 +58,107 @@ class App(Generic[State]):
         input: State | Mapping[str, Any],
         *,
         run_id: str | None = None,
+        thread: str | None = None,
         deps: Any = None,
         timeout: Seconds | None = None,
     ) -> Run[State]:
-        """Run the graph on `input`. Nodes find `deps` in `ctx.deps`. Raises `RunFailed`, also at `timeout`."""
-        return await LiveRun(self, _run_id(run_id), deps, timeout).start(input)
+        """Run the graph on `input` until it is done, paused or drained. Raises `RunFailed`, also at `timeout`.
+
+        A `run_id` that the store knows is continued, or its result returned. A run of a `thread` starts from the state
+        of the thread's last run that was done. Nodes find `deps` in `ctx.deps`.
+        """
+        return await starting.start(LiveRun(self, _run_id(run_id), deps, timeout), input, thread, run_id is not None)
 
     def run_sync(
         self,
         input: State | Mapping[str, Any],
         *,
         run_id: str | None = None,
+        thread: str | None = None,
         deps: Any = None,
         timeout: Seconds | None = None,
     ) -> Run[State]:
         """`run`, for code that has no event loop."""
-        return block_on(self.run(input, run_id=run_id, deps=deps, timeout=timeout), "await app.run(...)")
+        return block_on(self.run(input, run_id=run_id, thread=thread, deps=deps, timeout=timeout), "await app.run(...)")
 
     def stream(
         self,
-        input: State | Mapping[str, Any],
+        input: State | Mapping[str, Any] | None = None,
         *,
         run_id: str | None = None,
+        thread: str | None = None,
+        answer: Any = NO_ANSWER,
+        answers: Mapping[str, Any] | None = None,
         deps: Any = None,
         timeout: Seconds | None = None,
     ) -> Stream[State]:
-        """`async with app.stream(input) as events:` runs the graph, and gives its events as they happen."""
+        """`async with app.stream(input) as events:` is `run` with its events. With no input, it is `resume`."""
         live = LiveRun(self, _run_id(run_id), deps, timeout)
-        return Stream(live, lambda: live.start(input))
+        if input is None and run_id is not None:
+            return Stream(live, lambda: starting.resume(live, answer, answers))
+        if answer is not NO_ANSWER or answers is not None:
+            raise BadInput("An answer is for a run that is paused: pass its run_id, and no input.")
+        return Stream(live, lambda: starting.start(live, input, thread, run_id is not None))
+
+    async def resume(
+        self,
+        run_id: str,
+        *,
+        answer: Any = NO_ANSWER,
+        answers: Mapping[str, Any] | None = None,
+        renamed: Mapping[str, str] | None = None,
+        deps: Any = None,
+        timeout: Seconds | None = None,
+    ) -> Run[State]:
+        """Continue a run that is paused, or has failed, stopped or crashed. No step that was committed runs again.
+
+        `answer` is for its one open question, and `answers` are by question id. `renamed` maps the old names of nodes,
+        such as "review" or "refund/review", to their new ones.
+        """
+        return await starting.resume(
+            LiveRun(self, checked_name("run_id", run_id), deps, timeout), answer, answers, renamed
+        )
+
+    async def fork(
+        self,
+        run_id: str,
+        *,
+        at: str,
+        update: Mapping[str, Any] | None = None,
+        new_id: str | None = None,
+        deps: Any = None,
+        timeout: Seconds | None = None,
+    ) -> Run[State]:
+        """A new run that keeps every step that didn't follow from the step `at`, adds `update` there, and goes on."""
+        live = LiveRun(self, _run_id(new_id), deps, timeout)
+        return await starting.fork(live, checked_name("run_id", run_id), at, update or {})
+
+    async def recover(self, *, deps: Any = None, every: Seconds | None = None) -> list[Run[State]]:
+        """Continue the runs that crashed, were drained, or whose question has expired, and give them, failed or not.
+
+        With `every`, look again that often until the graph is drained or this is cancelled, and give nothing.
+        """
+        if every is None:
+            return await Recovery(self, deps).once()
+        if not is_duration(every):
+            raise BadInput(f"every= is a number of seconds above 0, not {every!r}.")
+        await Recovery(self, deps).forever(seconds(every))
+        return []
+
+    async def cancel(self, run_id: str) -> Run[State]:
+        """End a run for good, and close its questions. One that is done stays done.
+
+        If this process is running it, its steps are cancelled now. Another process stops at its next commit.
+        """
+        elsewhere = self.archive.store.live.get(checked_name("run_id", run_id)) if self.archive else None
+        live = elsewhere or next((live for live in self.live.copy() if live.id == run_id), None)
+        if live is not None and live.graph == self.name:
+            await _over(live, live.cancel)
+            if self.archive is None and live.result is not None:
+                return live.result
+        await self.get(run_id)
+        await self.stored().cancel(run_id)
+        return await self.get(run_id)
 
     async def drain(self, timeout: Seconds | None = None) -> None:
         """For shutdown: let running steps finish, start no more from now on, and wait until every run has returned.
@@ -116,14 +185,14 @@ class App(Generic[State]):
 
     async def get(self, run_id: str) -> Run[State]:
         """A stored run, as far as it has been committed. Raises `NotFound`."""
-        return (await self._stored().load(_checked_id(run_id))).run()
+        return (await self.stored().load(checked_name("run_id", run_id), {})).run()
 
     async def state_at(self, run_id: str, step_id: str) -> State:
         """The state just after one step of a stored run: what that step saw, with its writes."""
-        state: State = (await self._stored().load(_checked_id(run_id))).state_at(step_id)
+        state: State = (await self.stored().load(checked_name("run_id", run_id), {})).state_at(step_id)
         return state
 
-    def _stored(self) -> Archive:
+    def stored(self) -> Archive:
         if self.archive is None:
             raise StoreError(
                 f"{self.name!r} was compiled without a store, so it saves no runs. Use compile(store=...)."
@@ -156,12 +225,6 @@ def _over(live: LiveRun, tell: Callable[[], None]) -> asyncio.Future[None]:
 
 def _run_id(given: str | None) -> str:
     if given is not None:
-        return _checked_id(given)
+        return checked_name("run_id", given)
     # Time first, so that a store's index of ids grows at its end.
     return f"{time.time_ns() >> 20:011x}{os.urandom(8).hex()}"
-
-
-def _checked_id(run_id: object) -> str:
-    if not isinstance(run_id, str) or not 0 < len(run_id) <= MAX_ID_LENGTH or not run_id.isprintable():
-        raise BadInput(f"A run_id is printable text of 1 to {MAX_ID_LENGTH} characters, not {run_id!r:.80}.")
-    return run_id

@@ -2,18 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
-from typing import Any
+from collections.abc import Mapping
 
 from . import hints
-from .errors import GraphError, NotFound, StoreError
+from .errors import BadWrite, GraphError, NotFound, RunBusy, StoreError
+from .frozen import Watched, freeze
 from .plan import Plan
-from .reading import Reading
+from .reading import Reading, explaining
 from .recorder import Recorder
+from .schema import Writes
 from .shaping import shape_of
 from .stores.codec import Codec, encode, storable
 from .stores.commits import Journal
-from .stores.store import GraphRow, NewRun, Store
+from .stores.entries import End
+from .stores.rows import GraphRow, NewRun, StoredThread
+from .stores.store import Store
+from .tracing.records import RunInfo, RunStatus
+
+SNAPSHOT_EVERY = 4
+"""After this many turns a thread's state is stored whole, in place of the last time, so that a turn reads few runs."""
+
+_SUPERSEDED: tuple[RunStatus, ...] = ("failed", "stopped")
 
 
 class Archive:
@@ -32,17 +43,69 @@ class Archive:
         self.plan = plan
         self.codec = Codec(hints.classes([*(member.declared for member in plan.family), *types]))
         shape = encode(shape_of(plan))
-        self._graph = GraphRow(plan.name, int.from_bytes(hashlib.sha256(shape).digest()[:8], signed=True), shape)
+        self.graph = GraphRow(plan.name, int.from_bytes(hashlib.sha256(shape).digest()[:8], signed=True), shape)
 
-    def begin(self, run_id: str, defaults: dict[str, Any], writes: dict[str, Any]) -> Recorder:
-        recorder = Recorder(Journal(self.store, 0, 0, NewRun(run_id, self._graph)), self.codec, run_id)
-        recorder.begin(defaults, writes)
-        return recorder
+    def recorder(self, key: int = 0, position: int = 0) -> Recorder:
+        return Recorder(Journal(self.store, key, position), self.codec)
 
-    async def load(self, run_id: str) -> Reading:
-        stored = await self.store.load(run_id)
-        if stored is None:
-            raise NotFound(f"The store has no run {run_id!r}.")
-        if stored.graph != self.plan.name:
-            raise StoreError(f"Run {run_id!r} belongs to the graph {stored.graph!r}, not to {self.plan.name!r}.")
-        return Reading(stored, self.plan, self.codec)
+    async def load(
+        self, run_id: str, watched: Watched, *, to_resume: bool = False, renamed: Mapping[str, str] | None = None
+    ) -> Reading:
+        """`to_resume`: the reading may begin at the run's mark."""
+        from_mark = self.graph.digest if to_resume and not renamed else None
+        return await read(self.store, run_id, self.plan, self.codec, watched, from_mark, renamed)
+
+    async def thread(self, name: str, watched: Watched) -> tuple[StoredThread, Writes]:
+        """A thread, and the state that its next run starts from."""
+        thread = await self.store.load_thread(self.plan.name, name, None)
+        state = _state_after(thread, self.plan, self.codec, watched)
+        return thread, {field: value for field, value in state.items() if self.plan.schema.has(field)}
+
+    def next_turn(self, run_id: str, name: str, thread: StoredThread, state: Writes) -> NewRun:
+        snapshot = None
+        if len(thread.since) >= SNAPSHOT_EVERY:
+            with contextlib.suppress(BadWrite):  # A reducer may make what no step could store.
+                snapshot = encode(self.codec.tag_fields(state))
+        return NewRun(run_id, self.graph, name, thread.turns + 1, snapshot)
+
+    async def make_way(self, name: str, latest: RunInfo | None) -> None:
+        """Supersede the thread's last run if it failed or stopped. Raises RunBusy if it is still going."""
+        if latest is None or latest.status in ("done", "cancelled"):
+            return
+        entry = encode(End(latest.status, superseded=True))
+        if latest.status not in _SUPERSEDED or not await self.store.close_run(latest.id, entry, _SUPERSEDED, None):
+            doing = "paused" if latest.status == "paused" else "running, or has crashed"
+            raise RunBusy(f"Run {latest.id!r} of the thread {name!r} is {doing}. Resume or cancel it first.", latest.id)
+
+    async def cancel(self, run_id: str) -> None:
+        await self.store.close_run(run_id, encode(End("cancelled")), ("running", "paused", *_SUPERSEDED), "cancelled")
+
+
+async def read(
+    store: Store,
+    run_id: str,
+    plan: Plan | None,
+    codec: Codec,
+    watched: Watched,
+    from_mark: int | None = None,
+    renamed: Mapping[str, str] | None = None,
+) -> Reading:
+    stored = await store.load(run_id, from_mark)
+    if stored is None:
+        raise NotFound(f"The store has no run {run_id!r}.")
+    info = stored.info
+    if plan is not None and info.graph != plan.name:
+        raise StoreError(f"Run {run_id!r} belongs to the graph {info.graph!r}, not to {plan.name!r}.")
+    inherited = {}
+    if info.thread is not None and stored.mark is None and stored.turn != 1:
+        inherited = _state_after(await store.load_thread(info.graph, info.thread, stored.turn), plan, codec, watched)
+    return Reading(stored, plan, codec, watched, inherited, renamed)
+
+
+def _state_after(thread: StoredThread, plan: Plan | None, codec: Codec, watched: Watched) -> Writes:
+    with explaining("The thread"):
+        stored = {} if thread.snapshot is None else codec.decode(thread.snapshot)
+        state = {name: freeze(value, name, watched) for name, value in stored.items()}
+    for run in thread.since:
+        state = Reading(run, plan, codec, watched, state).past.scope().values()
+    return state

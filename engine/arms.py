@@ -43,18 +43,15 @@ def _problem(plan: Plan, join: Node, fork: Node, arms: list[set[int]], edges: lo
         if any(target in members for target in edges[join.index]) or join.index in edges[join.index]:
             return "it leads back into an arm"
         for member in sorted(members):
+            node = plan.nodes[member]
+            inside = [inner for graph in (node.graph.family if node.graph else ()) for inner in graph.nodes]
+            if any(each.outside for each in (node, *inside)):
+                return f"{node.name!r} writes to the outside, which cannot be dropped"
             if astray := set(edges[member]) - members - {join.index}:
-                return f"{plan.nodes[member].name!r} also leads to {listed(plan.nodes[index].name for index in astray)}"
+                return f"{node.name!r} also leads to {listed(plan.nodes[index].name for index in astray)}"
         if len(members.intersection(edges[fork.index])) > 1:
             return f"the arms of {listed(plan.nodes[index].name for index in sorted(members))} meet before it"
     return None
-
-
-def lap_problems(plan: Plan) -> Iterator[str]:
-    """For a plan that has been laid out."""
-    for join in plan.nodes:
-        if join.fork is not None and not set(join.fork.gates) <= set(join.gates):
-            yield f"{join.name!r} has a Wait, but its fork {join.fork.name!r} runs in a loop that it is not part of."
 
 
 def _last_common(join: int, edges: loops.Edges, sources: loops.Edges) -> int:

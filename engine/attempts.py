@@ -5,11 +5,12 @@ from __future__ import annotations
 import asyncio
 import inspect
 import logging
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
 
 from .context import Context
+from .deadline import Deadline
 from .errors import UNCATCHABLE, LoopLimit
 from .functions import Function
 from .routing import by_error
@@ -27,60 +28,24 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("fanin")
 
-CLEANUP_SECONDS = 1.0
-"""How long a node that has timed out may spend in `except` and `finally` before it is cancelled again."""
-
-
-class Deadline:
-    """Cancels the current task after `seconds`.
-
-    `asyncio.timeout` cancels once, so a node that swallows the cancel runs on. An anyio scope cancels every await, so
-    a node cannot close its connections. This leaves time to clean up, and then insists.
-    """
-
-    __slots__ = ("_cancels", "_credited", "_hold", "_step", "_task", "_timer")
-
-    def __init__(self, seconds: float, step: LiveStep, hold: Hold | None) -> None:
-        self._task = cast("asyncio.Task[Any]", asyncio.current_task())
-        self._timer = self._task.get_loop().call_later(seconds, self._expire)
-        self._step = step
-        self._hold = hold
-        self._credited = 0.0
-        self._cancels = 0
-
-    def _expire(self) -> None:
-        held = 0.0 if self._hold is None or self._cancels else self._hold.seconds - self._credited
-        if held > 0:  # A slow reader is not the node's fault.
-            self._credited += held
-        else:
-            self._step.expired = True
-            self._cancels += 1
-            self._task.cancel()
-        self._timer = self._task.get_loop().call_later(held or CLEANUP_SECONDS, self._expire)
-
-    def close(self) -> bool:
-        """Whether it expired."""
-        self._timer.cancel()
-        self._step.expired = False
-        for _ in range(self._cancels):
-            self._task.uncancel()
-        return self._cancels > 0
-
 
 async def attempt(execution: Execution, step: LiveStep, function: Function, args: tuple[Any, ...]) -> Any:
     """Call a node's body or its fallback once, under the node's limit and timeout."""
     node, channel = step.node, execution.run.channel
     limit = node.limit if function is node.body else None
     if limit is not None:
-        slot, step.slot = step.slot or await limit.take(limit.key(args[0])), None
+        slot, step.slot = (
+            step.slot or await execution.run.unless_drained(lambda: limit.take(execution.limit_key(step, limit))),
+            None,
+        )
     graph = node.graph if function is node.body else None
-    ctx = Context(execution, step) if function.wants_ctx else None
+    ctx = Context(execution, step, in_attempt=True) if function.wants_ctx else None
     hold = None
     if channel is not None and (ctx is not None or graph is not None):
         hold = Hold(channel, execution.hold)
         if ctx is not None:
             ctx._hold = hold
-    deadline = None if node.timeout is None else Deadline(node.timeout, step, hold)
+    deadline = None if node.timeout is None or node.outside else Deadline(node.timeout, step, hold)
     try:
         if graph is not None:
             return await run_subgraph(execution, step, graph, hold)
@@ -100,6 +65,8 @@ async def attempt(execution: Execution, step: LiveStep, function: Function, args
                 for task in ctx._tasks:
                     task.cancel()
                 await outlast(ctx._tasks)
+            if ctx._pause is not None:  # Even if the node caught it, or a task group wrapped it.
+                raise ctx._pause
         # Whatever the node made of the cancel, be it a result or another error, it was too late.
         if expired and node.timeout is not None:
             if execution.spans is not None:
@@ -111,7 +78,7 @@ async def recover(execution: Execution, step: LiveStep, args: tuple[Any, ...], e
     """After a first attempt raised `error`: a later attempt's result, the fallback's, or None for the error edge."""
     node = step.node
 
-    async def waiting(error: BaseException, delay: float) -> None:
+    async def back_off(error: BaseException, delay: float) -> None:
         execution.check_going(step)
         if execution.spans is not None:
             execution.spans.retry(trace.get_current_span(), len(step.retries) + 1, error, delay)
@@ -119,10 +86,11 @@ async def recover(execution: Execution, step: LiveStep, args: tuple[Any, ...], e
             event = StepRetrying(execution.prefix + step.id, node.name, len(step.retries) + 1, describe(error), delay)
             execution.run.channel.put(event)
         step.retries = [*step.retries, Retried(describe(error), delay)]
+        await execution.run.unless_drained(lambda: asyncio.sleep(delay))
 
     if node.retry is not None:
         try:
-            return await node.retry.after(error, lambda: attempt(execution, step, node.body, args), waiting)
+            return await node.retry.after(error, lambda: attempt(execution, step, node.body, args), back_off)
         except Exception as last:
             error = last
     execution.check_going(step)

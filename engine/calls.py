@@ -1,24 +1,31 @@
-"""Tool calls: each is traced and recorded, and one that succeeded is not made again by the same step."""
+"""The calls that a node makes through its context.
+
+A tool call is traced and recorded, and one that succeeded is not made again by the same step. An outside write goes
+through the store's table of idempotency keys, which all runs share.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import inspect
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Hashable, Iterator
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
-from .errors import BadWrite
+from .deadline import Deadline
+from .errors import BadWrite, KeyReused, StoreError
 from .frozen import freeze, thaw
-from .functions import is_async
+from .functions import Function, is_async
 from .memo import fingerprint
+from .stores.rows import Intention, Settlement, checked_name
 from .threads import in_thread
 from .tracing.errors import describe, printable
-from .tracing.records import ToolCall
+from .tracing.records import Intent, ToolCall, WriteStatus
 
 if TYPE_CHECKING:
     from .context import Context
+    from .recorder import Recorder
 
 
 class _Call:
@@ -114,3 +121,55 @@ def call_from_thread(
         raise
     ctx._from_thread(made.succeeded(result))
     return result
+
+
+async def invoke(ctx: Context, fn: Callable[..., Any], args: tuple[Any, ...], timeout: float | None) -> Any:
+    function = _function(fn, len(args)) if isinstance(fn, Hashable) else _function.__wrapped__(fn, len(args))
+    deadline = None if timeout is None else Deadline(timeout, ctx._step, ctx._hold)
+    try:
+        result = function(args, ctx) if function.is_async else await in_thread(function, args, ctx)
+        return await result if inspect.isawaitable(result) else result
+    finally:
+        if deadline is not None and deadline.close():
+            ctx._execution.check_going(ctx._step)
+            raise TimeoutError(f"A call of {ctx.node!r} took more than its timeout of {timeout:g} s.")
+
+
+@functools.lru_cache(maxsize=512)
+def _function(fn: Callable[..., Any], arguments: int) -> Function:
+    return Function(fn, ("argument",) * arguments)
+
+
+async def intend(ctx: Context, key: str, operation: str, arguments: Any) -> Intent:
+    intention = Intention(
+        checked_name("idempotency key", key), fingerprint((operation, arguments), ctx.deps), ctx.run_id
+    )
+    await _recorder(ctx).intend(intention)
+    if intention.found_digest != intention.digest:
+        raise KeyReused(
+            f"{ctx.node!r} has an idempotency key that was used before, for another operation or other arguments."
+            " Nothing was sent. Make the key differ whenever the write does, or narrow the arguments to what is sent."
+        )
+    assert intention.found is not None
+    return intention.found
+
+
+async def settle(
+    ctx: Context, key: str, operation: str, status: WriteStatus, external_id: str | None, error: BaseException | None
+) -> None:
+    started = ctx._step.started
+    call = ToolCall(
+        printable(operation), status, started, time() - started, None if error is None else describe(error), key
+    )
+    recorder = _recorder(ctx)
+    recorder.called(ctx._execution.prefix, ctx._step, call, key, None)
+    ctx._memo().tool_calls.append(call)
+    if (spans := ctx._execution.spans) is not None:
+        spans.outside_write(call.tool, status)
+    await recorder.settle(Settlement(key, status, external_id and printable(external_id)))
+
+
+def _recorder(ctx: Context) -> Recorder:
+    if ctx._execution.recorder is None:
+        raise StoreError(f"{ctx.node!r} writes to the outside, which needs a store. Use compile(store=...).")
+    return ctx._execution.recorder

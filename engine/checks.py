@@ -39,9 +39,15 @@ def shape_problems(plan: Plan, unsure: Set[Node]) -> Iterator[str]:
             yield f"The loop of {names} has no exit. Close it with a router that can also choose END or another node."
 
 
-def limit_problems(plan: Plan, entry: Limit | None) -> Iterator[str]:
+def limit_problems(plan: Plan) -> Iterator[str]:
     """Whoever holds a limit's last slot while waiting for another would wait for ever."""
-    holders = [("The run's entry", entry, plan), *((repr(node.name), node.limit, node.graph) for node in plan.nodes)]
+    holders = [
+        ("The run's entry", plan.limit, plan),
+        *((repr(node.name), node.limit, node.graph) for node in plan.nodes),
+    ]
+    for node in plan.nodes:
+        if node.graph is not None and node.graph.limit is not None:
+            yield f"{node.name!r} was compiled with a limit=, which guards only runs of its own. Give it to add_node."
     for holder, limit, inside in holders:
         if limit is not None and not isinstance(limit, Limit):
             yield f"limit= takes a Limit, not {limit!r}."
@@ -55,3 +61,13 @@ def stall_problems(plan: Plan) -> Iterator[str]:
     for node in plan.nodes:
         if node.stall is not None and not node.gates:
             yield f"{node.name!r} has a Stall, but is in no loop."
+
+
+def outside_problems(plan: Plan) -> Iterator[str]:
+    for node in (node for node in plan.nodes if node.outside):
+        if node.fallback is not None:
+            yield f"{node.name!r} writes to the outside, so it takes no fallback, which would pass for success."
+        if node.each is not None:
+            yield f"{node.name!r} writes to the outside, and its items would conflict. Put it in a subgraph with each=."
+        if node.destinations is not None and not node.edges and not node.routers:
+            yield f"{node.name!r} has no way out after a write that was made. Add add_edge({node.name!r}, ...)."

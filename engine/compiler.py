@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from .arms import lap_problems, mark_arms
-from .checks import limit_problems, shape_problems, stall_problems
+from .arms import mark_arms
+from .checks import limit_problems, outside_problems, shape_problems, stall_problems
 from .commands import END, START
 from .dataflow import flow_problems
 from .errors import BadWrite, GraphError, nearest
@@ -29,7 +29,7 @@ class Declared:
     defaults: dict[str, Any]
     max_steps: int | None
     inputs: Collection[str] | None
-    nodes: list[tuple[str, Any, dict[str, Any]]] = field(default_factory=list)
+    nodes: list[tuple[str, Any, dict[str, Any], bool]] = field(default_factory=list)
     edges: list[tuple[list[Any], str]] = field(default_factory=list)
     routers: list[tuple[str, Any, Targets | None]] = field(default_factory=list)
 
@@ -67,35 +67,38 @@ class _Compiler:
             self.problems.append(f"The graph's name must be printable text without '#', not {declared.name!r}.")
         self._set_options(Node(declared.name, 0), declared.defaults)
         defaults = {} if self.problems else declared.defaults
-        added = [(self._add(name), fn, options) for name, fn, options in declared.nodes]
+        added = [(self._add(name, outside), fn, options) for name, fn, options, outside in declared.nodes]
         self.nodes[END] = Node(END, len(self.nodes))
         for node, fn, options in added:
             # A graph's defaults are for single calls, and a subgraph has its own for those.
-            self._set_options(node, options if isinstance(fn, Plan) else {**defaults, **options})
+            self._set_options(
+                node,
+                {**({} if isinstance(fn, Plan) else defaults), **({"retry": None} if node.outside else {}), **options},
+            )
             self._set_body(node, fn)
         self._add_edges()
         for source, fn, targets in declared.routers:
             self._add_router(source, fn, targets)
         plan = Plan(declared.name, declared.schema, self.schema, list(self.nodes.values()))
-        plan.max_steps, plan.types = declared.max_steps, tuple(types)
+        plan.max_steps, plan.types, plan.limit = declared.max_steps, tuple(types), limit
         if declared.max_steps is not None and not is_count(declared.max_steps):
             self.problems.append(f"max_steps must be a whole number from 1, not {declared.max_steps!r}.")
         if declared.inputs is not None:
             plan.inputs = self._fields(declared.inputs, "inputs=")
         if plan.depth > MAX_NESTING:
             self.problems.append(f"Subgraphs may be nested {MAX_NESTING} deep.")
-        self.problems += limit_problems(plan, limit)
+        self.problems += (*limit_problems(plan), *outside_problems(plan))
         misshapen = [*shape_problems(plan, self.unsure)] or [*mark_arms(plan)]
         self.problems += misshapen
         if not misshapen and not self.unsure:
             plan.lay_out()
-            self.problems += (*stall_problems(plan), *lap_problems(plan), *flow_problems(plan, plan.inputs))
+            self.problems += (*stall_problems(plan), *flow_problems(plan, plan.inputs))
         if self.problems:
             raise GraphError(list(dict.fromkeys(self.problems)))
         return plan
 
-    def _add(self, name: str) -> Node:
-        node = Node(name, len(self.nodes))
+    def _add(self, name: str, outside: bool) -> Node:
+        node = Node(name, len(self.nodes), outside=outside)
         if not _is_name(name) or name in (START, END):
             self.problems.append(f"{name!r} cannot name a node. Use printable text without '#', and not START or END.")
         elif self.nodes.setdefault(name, node) is not node:

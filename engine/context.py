@@ -14,17 +14,19 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from . import calls
+from . import calls, questions, renaming
 from .errors import BadWrite, FailedItem, ItemsFailed, listed
+from .frozen import freeze
 from .memo import Memo
+from .retry import Seconds
+from .steps import LiveStep, Suspended
 from .streaming import READY, Hold
 from .tracing.errors import describe
 from .tracing.events import Emitted
-from .tracing.records import Usage
+from .tracing.records import Intent, Usage, WriteStatus
 
 if TYPE_CHECKING:
     from .execution import Execution
-    from .steps import LiveStep
 
 T = TypeVar("T")
 
@@ -37,7 +39,10 @@ class Context:
     _tasks: set[asyncio.Task[Any]] | None = None
     _counts: Counter[str] | None = None
 
-    def __init__(self, execution: Execution, step: LiveStep) -> None:
+    _pause: Suspended | None = None
+
+    def __init__(self, execution: Execution, step: LiveStep, *, in_attempt: bool = False) -> None:
+        self._in_attempt = in_attempt
         self._execution = execution
         self._step = step
         self.attempt: int = len(step.retries) + 1
@@ -62,8 +67,9 @@ class Context:
 
     @property
     def key(self) -> str:
-        """An idempotency key: the same in every attempt of this step, and in no other step."""
-        identity = ascii((self._execution.run.graph, self.run_id, self.step_id))
+        """An idempotency key: the same in every attempt and resume of this step, and in no other step."""
+        run = self._execution.run
+        identity = ascii((run.graph, run.id, renaming.first_id(self.step_id, run.renames)))
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     @property
@@ -103,6 +109,8 @@ class Context:
         channel = self._execution.run.channel
         if channel is None or self._over:
             return READY
+        if type(data) in (list, dict):
+            data = freeze(data, "the emitted data", {})  # As it is now, whenever it is read.
         if not self._on_loop():
             self._from_thread(self._emit_and_wait(data))
             return READY
@@ -120,6 +128,58 @@ class Context:
         if asyncio._get_running_loop() is not None:  # A sync node with a loop of its own.
             return asyncio.to_thread(calls.call_from_thread, self, name, fn, args, kwargs)
         return calls.call_from_thread(self, name, fn, args, kwargs)
+
+    def ask(
+        self,
+        value: Any,
+        *,
+        type: Any = Any,
+        assignee: str | None = None,
+        timeout: Seconds | None = None,
+        default: Any = questions.NO_DEFAULT,
+        suggestion: Any = None,
+    ) -> Any:
+        """Pause this step until `value` is answered, and give the answer. The node then runs again from its top.
+
+        An answer that is no `type` is refused. After `timeout` seconds this gives `default`, or else raises
+        `QuestionExpired`. `suggestion` is shown to the person.
+        """
+        return questions.ask(self, value, type, assignee, timeout, default, suggestion)
+
+    async def invoke(self, fn: Callable[..., Any], /, *args: Any, timeout: float | None = None) -> Any:
+        """Call `fn` as a node is called: in a thread if it is sync, and with this context if it has a parameter `ctx`.
+
+        For ready-made nodes that take functions. Nothing is recorded.
+        """
+        return await calls.invoke(self, fn, args, timeout)
+
+    async def intend(self, key: str, operation: str, arguments: Any) -> Intent:
+        """Commit that this step is about to make an outside write, and learn whether anyone has tried it before.
+
+        Send only if the status is "new", and then `settle`. Raises `KeyReused` if the key had other arguments.
+        """
+        return await calls.intend(self, key, operation, arguments)
+
+    async def settle(
+        self,
+        key: str,
+        operation: str,
+        status: WriteStatus,
+        external_id: str | None = None,
+        error: BaseException | None = None,
+    ) -> None:
+        """Commit how an outside write went. "failed" frees the key to be sent again, so it must be certain."""
+        await calls.settle(self, key, operation, status, external_id, error)
+
+    @property
+    def timeout(self) -> float | None:
+        """The node's `timeout`, in seconds."""
+        return self._step.node.timeout
+
+    def will_retry(self, error: Exception) -> bool:
+        """Whether raising `error` now would lead to another attempt."""
+        retry = self._step.node.retry
+        return retry is not None and self.attempt < retry.attempts and retry.covers(error)
 
     def report(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0.0) -> None:
         """Add to the step's and the run's `usage`. What a failed attempt has spent counts too."""

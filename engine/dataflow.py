@@ -99,4 +99,5 @@ def _conflicts(plan: Plan, order: list[int], before: dict[int, int], after: dict
 def _rivals(node: Node, other: Node) -> bool:
     """Whether they are in two arms of a `Wait`, of which one may be dropped."""
     theirs = dict(other.arms)
-    return any(theirs.get(join, arm) != arm for join, arm in node.arms)
+    rivals = (join for join, arm in node.arms if theirs.get(join, arm) != arm)
+    return any(join.wait and (join.wait.grace is not None or join.wait.first != len(join.arm_masks)) for join in rivals)

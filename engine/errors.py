@@ -3,7 +3,13 @@
 FaninError
 ├── GraphError           the graph cannot be compiled
 ├── BadInput             a call's arguments are wrong; nothing ran
-├── RunFailed            a run ended in failure; the cause is a node's exception or one of the next five
+│   └── BadAnswer        the question stays open
+├── RunBusy              the run, or its thread, has another owner
+├── CannotResume         the run was cancelled or superseded
+│   └── GraphChanged
+├── QuestionExpired      raised by `ctx.ask` past its deadline
+├── KeyReused            an idempotency key came with other arguments
+├── RunFailed            a run ended in failure; the cause is a node's exception or one of these
 ├── BadWrite             a step's writes don't fit the schema or the store
 │   └── ChangedInPlace
 ├── BadRoute
@@ -47,6 +53,34 @@ class GraphError(FaninError):
 
 class BadInput(FaninError, ValueError):
     """A call's arguments are wrong. Nothing ran and nothing was stored."""
+
+
+class BadAnswer(BadInput):
+    """An answer was refused. If its question was open, it still is."""
+
+
+class RunBusy(FaninError):
+    """The run `run_id` has another owner, or holds up its thread."""
+
+    def __init__(self, message: str, run_id: str | None = None) -> None:
+        super().__init__(message)
+        self.run_id = run_id
+
+
+class CannotResume(FaninError):
+    """The run was cancelled, or superseded in its thread. It is left as it was."""
+
+
+class GraphChanged(CannotResume):
+    """The run's steps don't fit today's graph."""
+
+
+class QuestionExpired(FaninError, TimeoutError):
+    """A question with no default has passed its deadline. An error edge or a fallback can take it; no retry does."""
+
+
+class KeyReused(FaninError):
+    """An idempotency key was used before, for another operation or other arguments. Nothing was sent."""
 
 
 class RunFailed(FaninError):

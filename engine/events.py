@@ -1,5 +1,5 @@
 """The events of `App.stream`."""
 
-from .tracing.events import Emitted, Event, Routed, RunEnded, StepEnded, StepRetrying, StepStarted
+from .tracing.events import Asked, Emitted, Event, Routed, RunEnded, StepEnded, StepRetrying, StepStarted
 
-__all__ = ["Emitted", "Event", "Routed", "RunEnded", "StepEnded", "StepRetrying", "StepStarted"]
+__all__ = ["Asked", "Emitted", "Event", "Routed", "RunEnded", "StepEnded", "StepRetrying", "StepStarted"]

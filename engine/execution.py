@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import asyncio
 import inspect
-from collections.abc import Awaitable, Callable, Iterable, Sequence, Set
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence, Set
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
@@ -18,12 +18,13 @@ from .context import Context
 from .errors import BadRoute, BadWrite, LoopLimit, StepLimit
 from .frozen import freeze
 from .functions import Function
+from .limit import Limit
 from .limited import Limited
 from .past import Entrance, Past
-from .plan import Node, Plan
+from .plan import Plan
 from .races import RacingScheduler
 from .racing import Racing
-from .replay import replay, resume_items
+from .replay import keep_unstarted, replay, resume_items
 from .scheduler import Scheduler
 from .schema import Values
 from .steps import PLAIN, LiveStep, Suspended
@@ -46,6 +47,7 @@ class Execution:
     outer: Execution | None = None
     hold: Hold | None = None
     limited: Limited | None = None
+    streaming: Streaming | None = None
     failed: tuple[str, LiveStep] | None = None
     """The step whose error ends the run, with the prefix of its id."""
     steps = 0
@@ -63,6 +65,8 @@ class Execution:
         self.unfinished: dict[LiveStep, None] = {}
         """Steps that were given up, and those whose items are out."""
         self.failed_inside: dict[LiveStep, tuple[Exception, tuple[str, LiveStep] | None]] = {}
+        self.carried: dict[LiveStep, LiveStep] = {}
+        """For each step that a replay has made due, its unfinished try."""
         self.budgets: tuple[Execution, ...] = () if plan.max_steps is None else (self,)
 
     def nested(self, plan: Plan, step: LiveStep, hold: Hold | None) -> Execution:
@@ -76,13 +80,16 @@ class Execution:
         scheduler = self.scheduler
         return Past(self.schema, first, scheduler.finished, self.unfinished, scheduler.expiries, base, entrance)
 
-    async def drive(self, first: LiveStep, earlier: Past | None = None) -> None:
-        """Run from START, or from where `earlier` stood, until nothing is due. Raises what the first to fail raised."""
-        steps: Sequence[LiveStep]
-        if earlier is not None:
-            steps = replay(self, first, earlier)
-        else:
-            steps = [first] if first.node.chooses else self.scheduler.end(first, first.node.route)
+    def first_steps(self, first: LiveStep, earlier: Past | None) -> Sequence[LiveStep]:
+        """What is due after START, or where `earlier` stood."""
+        if earlier is None:
+            return [first] if first.node.chooses else self.scheduler.end(first, first.node.route)
+        if self.plan.max_steps is not None:
+            self.steps += earlier.calls()
+        return replay(self, first, earlier)
+
+    async def drive(self, steps: Sequence[LiveStep]) -> None:
+        """Run until nothing is due. Raises what the first step to fail raised."""
         perform, closers = self._layers()
         if self.limited is not None:
             steps = self.limited.admit(steps)
@@ -92,8 +99,11 @@ class Execution:
             for step in self.unfinished:
                 if step.status == "done":
                     self.give_up(step, None)
+            if self.carried:
+                keep_unstarted(self)
             for close in closers:
                 close()
+            self.streaming = self.limited = None
 
     def _layers(self) -> tuple[Perform, list[Callable[[], None]]]:
         perform: Perform = self._perform
@@ -107,7 +117,8 @@ class Execution:
         if self.recorder is not None:
             perform = self._committing(perform)
         if self.run.channel is not None:
-            streaming = Streaming(self, self.run.channel, perform)
+            self.workers.hold = self.hold = Hold(self.run.channel, self.hold)
+            streaming = self.streaming = Streaming(self.prefix, self.run.channel, perform)
             perform = streaming.perform
             closers.append(streaming.close)
         if self.budgets:
@@ -115,16 +126,20 @@ class Execution:
         if self.plan.has_limits:
             limited = self.limited = Limited(self, perform)
             perform = limited.perform
+            self.workers.on_hold = limited.give_back
             self.run.limited.add(limited)
-            closers += limited.close, lambda: self.run.limited.discard(limited)
+            closers += limited.give_back, lambda: self.run.limited.discard(limited)
         return perform, closers
 
     def _committing(self, perform: Perform) -> Perform:
         assert self.recorder is not None
-        journal, scheduler, streamed = self.recorder.journal, self.scheduler, self.run.channel is not None
+        recorder = self.recorder
+        journal, scheduler, streamed = recorder.journal, self.scheduler, self.run.channel is not None
 
         async def committing(step: LiveStep) -> Sequence[LiveStep]:
             started = await perform(step)
+            if len(scheduler.finished) >= recorder.next_mark and self.outer is None and len(started) == 1:
+                recorder.mark(self, started[0])
             if streamed or (started and step.owner is None):
                 await journal.committed()  # Commit first: after a crash, no step that ran may lack its cause.
             elif scheduler.width:
@@ -167,6 +182,8 @@ class Execution:
                     step.writes = self.schema.check(result, values, self.watched, owner is None)
                 elif result is not None:
                     writes.accept(self.schema, step, result, self.watched)
+            elif step.amended:
+                began -= step.duration
             elif step.items is not None:
                 began -= time() - step.started
                 self._gather(step, step.items)
@@ -189,8 +206,11 @@ class Execution:
             step.duration = perf_counter() - began
             if self.recorder is not None:
                 self.recorder.ended(self.prefix, step, route)
-        except Suspended:
+        except Suspended as pause:
             step.duration = perf_counter() - began
+            if pause.ask is not None and step.memo is not None and self.recorder is not None:
+                step.memo.open_question(pause.ask)
+                self.recorder.asked(self.prefix, step, pause.ask)
             self.give_up(step, None)
             return ()
         except BaseException as error:
@@ -205,7 +225,9 @@ class Execution:
             raise error
 
     async def _spread(self, step: LiveStep) -> Sequence[LiveStep]:
-        each, earlier, step.earlier = step.node.each, step.earlier, None
+        each, earlier = step.node.each, self.carried.get(step)
+        if earlier is not None and earlier.items is None:
+            earlier = None
         if isinstance(each, Function):
             if earlier is not None and earlier.sent is not None:
                 step.sent = earlier.sent
@@ -224,14 +246,20 @@ class Execution:
 
     def item_arguments(self, step: LiveStep) -> list[tuple[Any, ...]]:
         """What each item of `step` is called with."""
-        each, state = step.node.each, self.view(step.node, step.values)
+        each, view = step.node.each, step.node.view
+        state = step.values if view is None else view(step.values)
         if each is None:
             return [(state if arg is PLAIN else arg,) for arg in step.sent or ()]
         items = _items(step, step.values.get(each), f"the field {each!r}") if isinstance(each, str) else step.sent or ()
         return [(state, item) for item in items]
 
-    def view(self, node: Node, values: Values) -> Any:
-        return values if node.view is None else node.view(values)
+    def limit_key(self, step: LiveStep, limit: Limit) -> Hashable:
+        """From the whole state, whatever the node reads; or from a `Send`'s argument."""
+        if step.args is not None and step.node.each is None:
+            return limit.key(step.args[0])
+        return limit.key(
+            step.values if self.schema.view is None or limit.per is None else self.schema.view(step.values)
+        )
 
     def _gather(self, step: LiveStep, items: Sequence[LiveStep]) -> None:
         history.check_parallel(self.schema, items, {})
@@ -259,7 +287,7 @@ class Execution:
         inside = self.failed_inside.pop(step, None)
         cancelled = self.workers.stopping or step.dropped
         if error is None or (cancelled and not isinstance(error, KeyboardInterrupt | SystemExit)):
-            step.status, step.error = "cancelled", None
+            step.status, step.error = "paused" if _waits(step) else "cancelled", None
             error = asyncio.CancelledError()
         else:
             if isinstance(error, asyncio.CancelledError):
@@ -268,15 +296,23 @@ class Execution:
             elif isinstance(error, BadWrite):
                 writes.place(error, step)
             step.status, step.error = "failed", error
+            if step.memo is not None:
+                step.memo.forget_expired()
             self.failed = (inside and inside[0] is error and inside[1]) or (self.prefix, step)
         if step.parents:
-            step.writes = {}
+            step.writes = step.writes if step.amended else {}
             if step.items is not None:
                 step.duration = time() - step.started
             self.unfinished[step] = None
             if self.recorder is not None:
                 self.recorder.ended(self.prefix, step, None)
         return error
+
+
+def _waits(step: LiveStep) -> bool:
+    """Whether it, or a part of it, has an open question."""
+    parts = step.items or (step.inner.unfinished if step.inner is not None else ())
+    return not step.dropped and (step.question is not None or any(part.status == "paused" for part in parts))
 
 
 def _items(step: LiveStep, items: Any, source: str) -> Iterable[Any]:

@@ -44,6 +44,21 @@ class NodeOptions(TypedDict, total=False):
     stall: Stall | None
 
 
+class NodeSpec:
+    """A ready-made node: a function with the options that it needs. Those given to `add_node` come first.
+
+    `outside` is for a node that writes to the outside. It gets no default retry, takes no fallback, stands in no arm of
+    a `Wait`, and applies `ctx.timeout` to its own calls, so that it can find out what became of them.
+    """
+
+    def __init__(
+        self, fn: Callable[..., Any] | App[Any], *, outside: bool = False, **options: Unpack[NodeOptions]
+    ) -> None:
+        self.fn = fn
+        self.outside = outside
+        self.options = options
+
+
 class StateGraph(Generic[State]):
     """Nodes and edges over a state: a TypedDict, a dataclass, a pydantic model or `dict`.
 
@@ -63,12 +78,14 @@ class StateGraph(Generic[State]):
     ) -> None:
         self._declared = Declared(schema, name, {"timeout": timeout, "retry": retry}, max_steps, inputs)
 
-    def add_node(self, name: str, fn: Callable[..., Any] | App[Any], **options: Unpack[NodeOptions]) -> Self:
+    def add_node(self, name: str, fn: Callable[..., Any] | App[Any] | NodeSpec, **options: Unpack[NodeOptions]) -> Self:
         """`fn(state)`, async or not, returns a dict of writes, a `Command` or None. It may also take `ctx`.
 
-        `fn` may also be a compiled graph.
+        `fn` may also be a compiled graph, or a ready-made node from `fanin.nodes`.
         """
-        self._declared.nodes.append((name, fn.plan if isinstance(fn, App) else fn, dict(options)))
+        spec = fn if isinstance(fn, NodeSpec) else NodeSpec(fn)
+        body = spec.fn.plan if isinstance(spec.fn, App) else spec.fn
+        self._declared.nodes.append((name, body, {**spec.options, **options}, spec.outside))
         return self
 
     def add_edge(self, source: str | Sequence[str], target: str) -> Self:
@@ -98,4 +115,4 @@ class StateGraph(Generic[State]):
         `types` are classes that the store must save but the schema doesn't name. `limit` guards the entry of each new
         run. Spans go to `tracer_provider`, or else the global one, and carry values only with `trace_values`.
         """
-        return App(compile_plan(self._declared, list(types), limit), store, limit, tracer_provider, trace_values)
+        return App(compile_plan(self._declared, list(types), limit), store, tracer_provider, trace_values)

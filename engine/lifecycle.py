@@ -1,38 +1,47 @@
-"""A run from beginning to end: its entry, its span, its place in the store, and how it ends."""
+"""A run for as long as this process has it: its span, what can stop it, and how it ends."""
 
 from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from opentelemetry import context as otel
 from opentelemetry.trace import set_span_in_context
 
-from .errors import BadInput, BadWrite, MergeError, RunFailed, StoreError, listed
+from .errors import BadAnswer, BadInput, GraphChanged, MergeError, NotFound, RunBusy, RunFailed, StoreError
 from .execution import Execution
 from .frozen import Watched, check_unchanged
 from .limited import Limited
 from .past import Past
+from .renaming import Renames
+from .replay import Mismatch
 from .retry import Seconds, is_duration, seconds
 from .run import Run
 from .schema import Values, Writes
+from .steps import Suspended
+from .stores.commits import Refused
+from .stores.rows import Standing
 from .streaming import Channel
 from .tracing.errors import FaninError, describe
-from .tracing.records import RunStatus, Usage
+from .tracing.records import Usage
 from .tracing.spans import Spans
-from .workers import Workers
+from .workers import Workers, outlast
 
 if TYPE_CHECKING:
     from .app import App
+    from .reading import Reading
     from .recorder import Recorder
 
+T = TypeVar("T")
+
 _NO_USAGE = Usage()
+_DONE = Standing("done")
 
 
 class LiveRun:
-    """What all the steps of one run share."""
+    """What all the steps of one run share. While it is entered, no other caller in this process can have the run."""
 
     loop: asyncio.AbstractEventLoop
     recorder: Recorder | None = None
@@ -41,6 +50,14 @@ class LiveRun:
     channel: Channel | None = None
     result: Run[Any] | None = None
     usage = _NO_USAGE
+    renames: Sequence[Renames] = ()
+    refusals: tuple[str, ...] = ()
+    """Of answers, by the nodes that asked."""
+    recovering = False
+    queued = 0.0
+    """Seconds spent at the entry."""
+    _cancelled = False
+    _waits: set[asyncio.Task[Any]] | None = None
     _workers: Workers[Any] | None = None
     _watchers: tuple[Callable[[], object], ...] | None = ()
 
@@ -56,114 +73,169 @@ class LiveRun:
         self.watched: Watched = {}
         self.limited: set[Limited] = set()
 
-    async def start(self, given: Any) -> Run[Any]:
-        app, plan = self.app, self.app.plan
-        try:
-            if plan.inputs is not None and isinstance(given, Mapping) and (others := given.keys() - plan.inputs):
-                raise BadWrite(f"has {listed(sorted(others, key=str))}, which the graph's inputs= doesn't list.")
-            defaults, writes = plan.schema.begin(given, Values(), self.watched)
-            if app.archive is not None:
-                self.recorder = app.archive.begin(self.id, defaults, writes)
-        except BadWrite as error:
-            raise _bad_input(error) from error.__cause__
-        base = plan.schema.start(defaults)
-        if app.limit is None:
-            return await self._observed(base, writes)
-        state = plan.schema.apply(base, writes, self.watched)
-        lane = await app.limit.enter(app.limit.key(state if plan.schema.view is None else plan.schema.view(state)))
-        try:
-            return await self._observed(base, writes)
-        finally:
-            app.limit.release(lane)
+    def __enter__(self) -> None:
+        self.loop = asyncio.get_running_loop()
+        archive = self.app.archive
+        if archive is not None and archive.store.live.setdefault(self.id, self) is not self:
+            raise RunBusy(f"Run {self.id!r} is being run by another caller.", self.id)
+        self.app.live.add(self)
+        self.draining = self.app.draining  # After the line above, so that a drain in another thread cannot miss it.
+
+    def __exit__(self, *exception: object) -> None:
+        self.app.live.discard(self)
+        if self.app.archive is not None:
+            del self.app.archive.store.live[self.id]
+        watchers, self._watchers, self._workers = self._watchers or (), None, None
+        for watcher in watchers:
+            watcher()
+
+    # Others call these on the run's loop.
 
     def drain(self) -> None:
-        """Start no more steps. Call it on the run's loop."""
+        """Start no more steps."""
         self.draining = True
         for limited in self.limited:
             limited.stop_feeding()
+        while self._waits:
+            self._waits.pop().cancel()
 
     def stop(self) -> None:
-        """Cancel the steps that are running. Call it on the run's loop."""
+        """Cancel the steps that are running."""
         self.drain()
         if self._workers is not None:
-            self._workers.stop()
+            self._workers.abort()
+
+    def cancel(self) -> None:
+        self._cancelled = True
+        self.stop()
 
     def when_over(self, watcher: Callable[[], object]) -> None:
-        """Call it on the run's loop."""
         if self._watchers is None:
             watcher()
         else:
             self._watchers += (watcher,)
 
-    def _observed(self, base: Values, writes: Writes) -> Awaitable[Run[Any]]:
+    # Its own course
+
+    async def unless_drained(self, wait: Callable[[], Awaitable[T]]) -> T:
+        """Await what a drain should not have to wait for, such as a backoff. Raises Suspended instead."""
+        if self.draining:
+            raise Suspended
+        task: Any = asyncio.current_task()
+        waits = self._waits = self._waits or set()
+        waits.add(task)
+        cancels = task.cancelling()
+        try:
+            return await wait()
+        except asyncio.CancelledError:
+            if task in waits or task.uncancel() > cancels:
+                raise
+            raise Suspended from None
+        finally:
+            waits.discard(task)
+
+    async def claim(self, recorder: Recorder) -> None:
+        """Commit what `recorder` has pending, which makes the run ours. Raises Refused."""
+        try:
+            await recorder.journal.committed()
+        except asyncio.CancelledError:
+            with contextlib.suppress(StoreError):
+                await recorder.end(self._left(), None, None)
+            raise
+        self.recorder = recorder
+
+    async def as_stored(self, reading: Reading) -> Run[Any]:
+        """There is nothing to do but to show the run."""
+        self.result = (reading if reading.mark is None else await self.app.stored().load(self.id, {})).run()
+        return self.result
+
+    def execute(self, base: Values, input: Writes, earlier: Past | None = None, steps: int = 0) -> Awaitable[Run[Any]]:
+        """Go from START, or from where `earlier` stood. `steps` were taken before `earlier` begins."""
         spans = Spans.start(self.app.tracer_provider, self.graph, self.id, self.app.trace_values)
-        return self._run(base, writes) if spans is None else self._traced(spans, self._run(base, writes))
+        running = self._run(base, input, earlier, steps)
+        return running if spans is None else self._traced(spans, running)
 
     async def _traced(self, spans: Spans, running: Awaitable[Run[Any]]) -> Run[Any]:
         self.trace_id = spans.trace_id
         if self.trace_id is not None:
             self.spans = spans
         token = otel.attach(set_span_in_context(spans.run))
-        status: RunStatus = "stopped"
         failure = None
         try:
-            run = await running
-            status = run.status
-            return run
-        except Exception as error:
-            status, failure = "failed", error.__cause__ if isinstance(error, RunFailed) else error
+            return await running
+        except RunFailed as error:
+            failure = error.__cause__
             raise
         finally:
             otel.detach(token)
             spans.usage(spans.run, self.usage)
-            spans.end(status, failure)
+            spans.end("stopped" if self.result is None else self.result.status, failure)
 
-    async def _run(self, base: Values, writes: Writes) -> Run[Any]:
-        self.loop = asyncio.get_running_loop()
+    async def _run(self, base: Values, input: Writes, earlier: Past | None, steps: int) -> Run[Any]:
         execution = Execution(self, self.app.plan)
         execution.workers = self._workers = Workers(self)
-        first = execution.scheduler.begin(base, writes)
+        scheduler = execution.scheduler
+        if earlier is None or earlier.visits is None:
+            first = scheduler.begin(base, input)
+        else:
+            first = scheduler.begin_at(execution.plan.by_name[earlier.start.node.name], earlier.visits, base)
+            first.writes, execution.steps = input, steps
         past = execution.past(first, base=base)
-        self.app.live.add(self)
-        self.draining = self.app.draining  # After the line above, so that a drain in another thread cannot miss it.
-        try:
-            if self.recorder is not None:
-                await self.recorder.created()
-            if self.channel is not None:
-                self.channel.wake()
-            return await self._drive(execution, past)
-        except BaseException as error:
-            if not isinstance(error, Exception):
-                await self._end(past, "stopped")
-            raise
-        finally:
-            self.app.live.discard(self)
-            watchers, self._watchers, self._workers = self._watchers or (), None, None
-            for watcher in watchers:
-                watcher()
-
-    async def _drive(self, execution: Execution, past: Past) -> Run[Any]:
-        timer = None
+        if self.channel is not None:
+            self.channel.wake()
+        timer = values = None
         if self.timeout is not None:
             late = TimeoutError(f"The run took more than its timeout of {seconds(self.timeout):g} s.")
-            timer = self.loop.call_later(seconds(self.timeout), execution.workers.stop, late)
+            timer = self.loop.call_later(seconds(self.timeout) - self.queued, execution.workers.abort, late)
         try:
-            await execution.drive(past.start)
-            values = None if execution.scheduler.width else execution.scheduler.result()[1]
+            await execution.drive(execution.first_steps(first, earlier))
+            if not scheduler.width:
+                values = scheduler.result()[1]
             if self.watched:
                 check_unchanged(self.watched)
-            status: RunStatus = "stopped" if values is None else "done"
+            standing = _DONE if values is not None else self._unfinished(past)
             if self.recorder is not None:
-                await self.recorder.end(status, None, self.trace_id)
+                await self.recorder.end(standing, None, self.trace_id)
         except Exception as error:
-            raise await self._failure(error, execution, past) from error
+            return await self._fail(error, execution, past)
+        except BaseException:
+            await self._end(past, self._left())
+            raise
         finally:
             if timer is not None:
                 timer.cancel()
-        self.result = Run(self.id, status, past, values, None, self.trace_id)
+        self.result = Run(self.id, standing.status, past, values, None, self.trace_id)
+        if first.node.index:
+            await self._read_back()
+        if self.refusals:
+            raise BadAnswer(" ".join(self.refusals))
         return self.result
 
-    async def _failure(self, error: Exception, execution: Execution, past: Past) -> RunFailed:
+    def _unfinished(self, past: Past) -> Standing:
+        if self._cancelled:
+            return Standing("cancelled")
+        if self.draining:
+            return Standing("stopped", 0.0)
+        asks = [ask for _, _, ask in past.waiting()]
+        due = min((ask.deadline for ask in asks if ask.deadline is not None), default=None)
+        return Standing("paused", due, frozenset(ask.assignee for ask in asks if ask.assignee))
+
+    def _left(self) -> Standing:
+        """Its caller has gone. That ends the matter, unless it was for a shutdown or the caller was `recover`."""
+        return Standing("stopped", 0.0 if self.draining or self.recovering else None)
+
+    async def _fail(self, error: Exception, execution: Execution, past: Past) -> Run[Any]:
+        """Raises RunFailed, unless all that happened is that the run was cancelled from elsewhere."""
+        if isinstance(error, Refused):
+            await self._read_back()
+            if self.result is None or self.result.status == "cancelled":
+                self.result = self.result or Run(self.id, "cancelled", past, None, None, self.trace_id)
+                return self.result
+            raise RunBusy(f"Run {self.id!r} has been taken over by another caller.", self.id) from None
+        if isinstance(error, Mismatch):
+            error = GraphChanged(
+                f"{error.args[0]!r} has no place in the graph, now that the options of a node have changed."
+            )
         node = step_id = None
         if execution.failed is not None:
             prefix, step = execution.failed
@@ -171,21 +243,25 @@ class LiveRun:
         elif isinstance(error, MergeError) and error.steps:
             node, step_id = error.steps[-1].partition("#")[0], error.steps[-1]
         place = "" if step_id is None else f" at {node if step_id.count('#') == 1 else step_id!r}"
-        reason = str(error) if isinstance(error, FaninError) else describe(error)
-        run = await self._end(past, "failed", describe(error))
-        return RunFailed(f"Run {self.id!r} of {self.graph!r} failed{place}: {reason}", run, node, step_id)
+        reason = (str(error) if isinstance(error, FaninError) else "") or describe(error)
+        run = await self._end(past, Standing("failed"), describe(error))
+        raise RunFailed(f"Run {self.id!r} of {self.graph!r} failed{place}: {reason}", run, node, step_id) from error
 
-    async def _end(self, past: Past, status: RunStatus, error: str | None = None) -> Run[Any]:
+    async def _end(self, past: Past, standing: Standing, error: str | None = None) -> Run[Any]:
         """Record an end that the caller is about to hear of. A store that cannot must not hide the reason."""
-        run = self.result = self.result or Run(self.id, status, past, None, error, self.trace_id)
+        self.result = Run(self.id, standing.status, past, None, error, self.trace_id)
         if self.recorder is not None:
             with contextlib.suppress(StoreError):
-                await self.recorder.end(status, error, self.trace_id)
-        return run
+                await self.recorder.end(standing, error, self.trace_id)
+                if past.start.node.index:
+                    await self._read_back()
+        return self.result
 
-
-def _bad_input(error: BadWrite) -> BadInput:
-    bad = BadInput(f"The input {error.args[0]}")
-    for note in getattr(error, "__notes__", ()):
-        bad.add_note(note)
-    return bad
+    async def _read_back(self) -> None:
+        """Take the result from the store: this process has not seen the whole run, if it began at a mark."""
+        reading = asyncio.ensure_future(self.app.stored().load(self.id, {}))
+        cancelled = await outlast([reading])
+        with contextlib.suppress(NotFound):
+            self.result = reading.result().run()
+        if cancelled:
+            raise asyncio.CancelledError

@@ -111,18 +111,17 @@ class Limit:
             lane = self._lane(key)
             return lane if not lane.waiters and not lane.waking and self._grant(lane, 1) else None
 
-    async def enter(self, key: Hashable) -> Lane:
-        """`take`, or refuse what would wait longer than `max_wait`."""
-        if self.max_wait is None:
-            return await self.take(key)
+    async def enter(self, key: Hashable, patience: float | None = None) -> Lane:
+        """`take`, or refuse what would wait longer than `max_wait` or `patience`."""
+        most = min((wait for wait in (self.max_wait, patience) if wait is not None), default=None)
         with self._lock:
             lane = self._lane(key)
             if not lane.waiters and self._grant(lane, 1):
                 return lane
             delay = self._delay(lane, len(lane.waiters) + 1)
-        if self.max_wait and delay <= self.max_wait:
+        if most is None or (most and delay <= most):
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(self.max_wait):
+                async with asyncio.timeout(most):
                     return await self.take(key)
             with self._lock:
                 delay = self._delay(lane, len(lane.waiters) + 1)

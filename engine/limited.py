@@ -42,11 +42,10 @@ class Limited:
         for step in steps:
             limit = step.node.limit
             if limit is not None and step.calls:
-                state = step.values if step.args is None else step.args[0]
                 try:
-                    if (limit, id(state)) != keyed:  # The items of a step share their state.
-                        key = limit.key(self._execution.view(step.node, state) if step.args is None else state)
-                        keyed = limit, id(state)
+                    if step.node.each is None or step.owner is not keyed:  # The items of a step share their state.
+                        keyed, key = None, self._execution.limit_key(step, limit)
+                        keyed = step.owner
                 except Exception as error:
                     step.error, step.calls = error, False
                 else:
@@ -57,29 +56,36 @@ class Limited:
 
     def stop_feeding(self) -> None:
         """End the feeders whose steps will not run after all."""
+        draining = self._execution.run.draining
         for place, task in list(self._feeders.items()):
-            if self._execution.run.draining or all(step.dropped for step in self._queues[place]):
+            if draining or all(step.dropped for step in self._queues[place]):
                 del self._feeders[place], self._queues[place]
                 task.cancel()
+        if draining:
+            self.give_back()
 
-    def close(self) -> None:
+    def give_back(self) -> None:
+        """Release the slots of steps that are not about to start. One that starts after all takes a new one."""
         for step in list(self._holders):
             self._release(step)
 
     def _take(self, step: LiveStep, place: _Place) -> bool:
+        execution = self._execution
+        if execution.run.draining:
+            return False
         if place not in self._queues:
-            if (lane := place[0].try_take(place[1])) is not None:
+            if not (execution.hold and execution.hold.full) and (lane := place[0].try_take(place[1])) is not None:
                 step.slot = lane
                 self._holders.add(step)
                 return True
             self._queues[place] = deque()
-            self._execution.workers.spawn(lambda: self._feed(place))
+            execution.workers.spawn(lambda: self._feed(place))
         self._queues[place].append(step)
         return False
 
     async def _feed(self, place: _Place) -> None:
         limit, key = place
-        queue = self._queues[place]
+        queue, hold = self._queues[place], self._execution.hold
         task: Any = asyncio.current_task()
         self._feeders[place] = task
         try:
@@ -87,7 +93,12 @@ class Limited:
                 if queue[0].dropped:
                     queue.popleft()
                     continue
+                if hold is not None:
+                    await hold
                 lane = await limit.take(key)
+                if hold is not None and hold.full:  # A slot must not wait for this run's reader.
+                    limit.release(lane)
+                    continue
                 step = queue.popleft()
                 step.slot = lane
                 self._holders.add(step)

@@ -136,7 +136,14 @@ class ClassSchema(Schema):
         return self._construct(dict(given), defaults, Values({**self.empty, **inherited}), watched)
 
     def export(self, values: Values) -> Any:
-        return restore(self.cls, thaw(values))
+        return restore(self.cls, {name: thaw(value) for name, value in values.items() if name in self.fields})
+
+    def complete(self, values: Values, watched: Watched) -> Values:
+        known = dict(values)
+        for name, make in self._defaults.items():
+            if name not in known:
+                known[name] = freeze(make(known), name, watched)
+        return Values(known)
 
     def _set_on(self, instance: Any) -> dict[str, Any]:
         raise NotImplementedError

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from . import history
+from .memo import Ask
 from .schema import Schema, Values
 from .steps import LiveStep, join_order
 from .tracing.records import Usage
@@ -44,6 +45,8 @@ class Past:
     base: Values | None = None
     """The state before the input. A subgraph has an `entrance` instead."""
     entrance: Entrance | None = None
+    visits: list[int] | None = None
+    """If it begins at a mark: the visits by then. `start` is then the last step before the mark."""
 
     @cached_property
     def order(self) -> list[LiveStep]:
@@ -55,23 +58,42 @@ class Past:
         tips = [step for step in kept if step not in followed or (step.route and step.route.ends)]
         return history.merge_order(sorted(tips, key=join_order))
 
-    def steps(self, prefix: str = "") -> Iterator[tuple[str, LiveStep]]:
-        """Each with the prefix of its id. Parts come before the step that they belong to, and the unfinished last."""
+    def steps(self, prefix: str = "", lost: bool = False) -> Iterator[tuple[str, LiveStep, bool]]:
+        """Each with the prefix of its id, and whether it is in an arm that has lost a race.
+
+        Parts come before the step that they belong to, and the unfinished last.
+        """
         others = [step for step in self.finished if step.dropped]
         others += (step for step in self.unfinished if step.owner is None)
         for whole in (*self.order[1:], *sorted(others, key=join_order)):
             items = [item for item in whole.items or () if item.route is not None or item in self.unfinished]
             for step in (*items, whole):
                 if step.inner is not None:
-                    yield from step.inner.steps(f"{prefix}{step.id}/")
-                yield prefix, step
+                    yield from step.inner.steps(f"{prefix}{step.id}/", lost or whole.dropped)
+                yield prefix, step, lost or whole.dropped
+
+    def waiting(self, hosts: tuple[LiveStep, ...] = ()) -> Iterator[tuple[tuple[LiveStep, ...], LiveStep, Ask]]:
+        """The open questions: each with the steps of the subgraphs around it, and its own."""
+        for step in sorted(self.unfinished, key=lambda step: (*join_order(step), step.position)):
+            if (ask := step.question) is not None:
+                yield hosts, step, ask
+            elif step.inner is not None and not step.dropped:
+                yield from step.inner.waiting((*hosts, step))
+
+    def calls(self) -> int:
+        """How many steps count toward `max_steps`."""
+        return sum(step.calls and (step.route is not None or step.inner is not None) for _, step, _ in self.steps())
 
     def usage(self) -> Usage:
-        return sum((step.memo.usage for _, step in self.steps() if step.memo is not None), Usage())
+        return sum((step.memo.usage for _, step, _ in self.steps() if step.memo is not None), Usage())
 
     def scope(self) -> Scope:
         assert self.base is not None
         return Scope(self, self.base)
+
+
+def prefix_of(hosts: Sequence[LiveStep]) -> str:
+    return "".join(f"{host.id}/" for host in hosts)
 
 
 class Scope(NamedTuple):

@@ -40,6 +40,8 @@ class Node:
     namespace: str | None = None
     restricts: bool = False
     """Whether its writes need more than the schema's check."""
+    outside: bool = False
+    """Whether it writes to the outside, and so must never be cut short or tried again unasked."""
     limit: Limit | None = None
     timeout: float | None = None
     retry: Retry | None = None
@@ -149,6 +151,8 @@ class Plan:
     max_steps: int | None = None
     inputs: frozenset[str] | None = None
     types: tuple[type, ...] = ()
+    limit: Limit | None = None
+    """Of a run's entry."""
     groups: int = 0
     acyclic: dict[int, set[int]] = field(default_factory=dict)
     """The edges with the loops cut, by index. Gates come after the nodes."""
@@ -172,6 +176,10 @@ class Plan:
         edges = self.edges()
         for index, sources in loops.reverse(edges).items():
             self.nodes[index].is_join = len(sources) > 1 and self.nodes[index].name != END
+        for join in self.nodes:
+            # Arms that leave a loop start after its last lap, as their join would: one race at a time.
+            for target in join.fork.successors() if join.fork is not None else ():
+                target.is_join |= any(via is join for via, _ in target.arms)
         found = loops.cut_loops(edges, len(self.nodes))
         stops = [*self.nodes, *(Node("", loop.gate) for loop in found)]
         for loop in found:

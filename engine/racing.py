@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from .races import RacingScheduler
 from .retry import seconds
-from .steps import LiveStep
+from .steps import LiveStep, Suspended
+from .workers import insist
 
 if TYPE_CHECKING:
     from .execution import Execution, Perform
@@ -35,23 +37,37 @@ class Racing:
             return ()
         finally:
             del self._tasks[step]
-        self.settle()
+        self._settle()
         return started
 
     async def _time(self, timer: LiveStep) -> Sequence[LiveStep]:
         assert timer.node.wait is not None and timer.node.wait.grace is not None
-        await asyncio.sleep(seconds(timer.node.wait.grace))
+        left, hold = seconds(timer.node.wait.grace), self._execution.hold
+        try:
+            while True:  # An arm that only waits for a slow reader is not late.
+                held = hold.seconds if hold else 0.0
+                await self._execution.run.unless_drained(partial(asyncio.sleep, left))
+                if not hold or not (left := hold.seconds - held):
+                    break
+        except Suspended:
+            return ()
         return self._scheduler.expire(timer.node)
 
-    def settle(self) -> None:
+    def _is_over(self, step: LiveStep) -> bool:
+        return step not in self._tasks
+
+    def _settle(self) -> None:
         execution = self._execution
         while self._scheduler.decisions:
             decision = self._scheduler.decisions.pop(0)
             for step in decision.dropped:
                 if step in self._tasks:
                     self._tasks[step].cancel()
+                    insist(self._tasks[step], partial(self._is_over, step))
                 elif step.route is None and step.visit:
                     execution.give_up(step, None)
+                if execution.streaming is not None:
+                    execution.streaming.lost(step)
             if execution.recorder is not None:
                 execution.recorder.raced(execution.prefix, decision)
             if execution.limited is not None:

@@ -2,27 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import msgspec
 
-from . import history
+from . import history, renaming
 from .commands import START
 from .errors import NotFound, StoreError, nearest
-from .frozen import freeze
-from .memo import Memo
+from .frozen import Watched, freeze
+from .memo import Ask, Memo
 from .past import Entrance, Past, Scope
 from .plan import Node, Plan, Route
 from .reducers import Overwrite, Several
 from .run import Run
 from .scheduler import NO_VALUES
-from .schema import Schema, Writes
-from .shaping import schema_of
+from .schema import Values, Writes
+from .shaping import schema_of, shape_of
 from .steps import PLAIN, LiveStep
 from .stores.codec import Codec
-from .stores.entries import Begin, Called, End, Entered, Entry, Outcome, Raced, Spread
-from .stores.store import StoredRun
+from .stores.entries import (
+    Amended,
+    Answered,
+    Asked,
+    Begin,
+    Called,
+    End,
+    Entered,
+    Entry,
+    Mark,
+    Outcome,
+    Raced,
+    Resumed,
+    Spread,
+)
+from .stores.rows import StoredRun
 from .tracing.errors import FaninError, describe, recorded
 from .tracing.records import Retried, Usage
 from .tracing.shape import GraphShape, Shape
@@ -35,7 +51,8 @@ _DAMAGE = (FaninError, ArithmeticError, AttributeError, LookupError, TypeError, 
 class _Graph:
     """What all the runs of one graph, or of one subgraph, share while they are read."""
 
-    def __init__(self, shape: GraphShape, plan: Plan | None) -> None:
+    def __init__(self, shape: GraphShape, plan: Plan | None, watched: Watched) -> None:
+        self.watched = watched
         self.shape = shape
         self.plan = plan
         self.schema = schema_of(shape) if plan is None else plan.schema
@@ -52,10 +69,10 @@ class _Graph:
         return self._routes[names]
 
 
-class _Level:
+class Level:
     """The run of the graph, or one run of a subgraph."""
 
-    def __init__(self, graph: _Graph, host: tuple[_Level, LiveStep] | None) -> None:
+    def __init__(self, graph: _Graph, host: tuple[Level, LiveStep] | None) -> None:
         self.graph = graph
         self.host = host
         start = LiveStep(graph.node(START), 1, (), NO_VALUES, calls=False)
@@ -83,24 +100,28 @@ class _Level:
         step.status, step.started, step.duration = entry.status, entry.started, entry.duration
         step.error = None if entry.error is None else recorded(entry.error)
         step.retries = [Retried(*retried) for retried in entry.retries] if entry.retries else ()
-        step.calls = entry.writes is not None
+        step.calls = step.calls if step.amended else entry.writes is not None
         if entry.usage is not None:
             _memo(step).usage = Usage(*entry.usage)
         if entry.next is None:
+            if entry.status == "failed" and step.memo is not None:
+                step.memo.forget_expired()
             return
         step.route = self.graph.route(entry.next)
         step.chosen = step.route if entry.chosen else None
         if entry.sends is not None:
             step.sends = {
-                self.graph.node(name): [freeze(arg[0], "Send.arg", {}) if arg else PLAIN for arg in args]
+                self.graph.node(name): [
+                    freeze(arg[0], "Send.arg", self.graph.watched) if arg else PLAIN for arg in args
+                ]
                 for name, args in entry.sends.items()
             }
         if not step.parents:
             return
         del self.unfinished[step]
-        if step.calls:
+        if entry.writes is not None:
             step.writes = self.writes(entry.writes)
-        elif step.items is not None:
+        elif step.items is not None and not step.amended:
             step.items.sort(key=lambda item: item.position)
             step.writes = history.combine(self.graph.schema, step.items)
         if step.owner is None:
@@ -108,82 +129,148 @@ class _Level:
             self.finished.append(step)
 
     def writes(self, stored: dict[str, Any]) -> Writes:
-        return {name: _write(self.graph.schema, name, write) for name, write in stored.items()}
+        return {name: _write(self.graph, name, write) for name, write in stored.items()}
+
+    def amend(self, step: LiveStep, entry: Amended) -> None:
+        update = LiveStep(step.node, 0, (), NO_VALUES, writes=self.writes(entry.update))
+        step.writes = history.combine(self.graph.schema, [step, update])
+        if entry.reroute:
+            step.route = step.sends = None
+            if step.parents:
+                place = self.finished.index(step)
+                del self.finished[place]
+                moved = {tick - (tick > place): joins for tick, joins in self.expiries.items()}
+                self.expiries.clear()
+                self.expiries.update(moved)
+                self.unfinished[step], step.amended = None, True
 
     def scope(self) -> Scope:
         return self.past.scope() if self.host is None else self.host[0].scope().inside(self.host[1])
 
 
 class Reading:
-    """Without a `plan`, the schema too is taken from the stored shape."""
+    """Without a `plan`, the schema too is taken from the stored shape.
 
-    def __init__(self, stored: StoredRun, plan: Plan | None, codec: Codec) -> None:
+    `inherited` is the state of the run's thread before it. `renamed` are new names that the log has not heard of.
+    """
+
+    def __init__(
+        self,
+        stored: StoredRun,
+        plan: Plan | None,
+        codec: Codec,
+        watched: Watched,
+        inherited: Writes,
+        renamed: Mapping[str, str] | None = None,
+    ) -> None:
         self.stored = stored
+        self.id = stored.info.id
         self.end = End("running")
+        self.superseded = False
+        self.mark: Mark | None = None
+        self._inherited = inherited
         decode = msgspec.msgpack.Decoder(Entry, ext_hook=codec.untag).decode
-        try:
-            self.shape = msgspec.msgpack.decode(stored.shape, type=Shape)
-            self._top = _Level(_Graph(self.shape[0], plan), None)
-            self._levels = {"": self._top}
-            for data in stored.entries:
-                self._take(decode(data))
-            for level in self._levels.values():
+        with explaining(f"Run {self.id!r}"):
+            self.stored_shape = msgspec.msgpack.decode(stored.graph.shape, type=Shape)
+            self.shape = shape_of(plan) if renamed and plan else self.stored_shape
+            self.entries: list[Entry] = [decode(data) for data in stored.entries]
+            self.renames = renaming.apply(self.entries, renamed)
+            self._top = Level(_Graph(self.shape[0], plan, watched), None)
+            self.levels = {"": self._top}
+            if stored.mark is not None:
+                self._begin_at(msgspec.msgpack.Decoder(Mark, ext_hook=codec.untag).decode(stored.mark))
+            for entry in self.entries:
+                self._take(entry)
+            for level in self.levels.values():
                 for step in level.unfinished:
                     if step.items:
                         step.items.sort(key=lambda item: item.position)
-        except _DAMAGE as error:
-            reason = error if isinstance(error, StoreError) else f"its log is damaged ({describe(error)})"
-            raise StoreError(f"Run {stored.id!r} cannot be read, and was left as it is: {reason}.") from None
-        self.past = self._top.past
+            self.past = self._top.past
+            if self.past.base is None:
+                raise ValueError("it has no beginning")
 
     def run(self) -> Run[Any]:
-        return Run(self.stored.id, self.stored.status, self.past, None, self.end.error, self.end.trace_id)
+        return Run(
+            self.id, self.stored.info.status, self.past, None, self.end.error, self.end.trace_id, self.superseded
+        )
+
+    def _begin_at(self, mark: Mark) -> None:
+        self.mark, top = mark, self._top
+        start = top.past.start
+        start.node = top.graph.node(mark.node)
+        start.visit, start.route = mark.visits[start.node.index], top.graph.route((mark.next,))
+        values = top.writes(mark.values)
+        start.writes = {name: values[name] for name in mark.once}
+        top.steps = {start.id: start}
+        top.past.base, top.past.visits = Values(values), mark.visits
 
     def state_at(self, step_id: str) -> Any:
         level, step = self.find(step_id)
         return level.graph.schema.export(level.scope().values([step]))
 
-    def find(self, step_id: str) -> tuple[_Level, LiveStep]:
+    def find(self, step_id: str) -> tuple[Level, LiveStep]:
         prefix, own = _split(step_id)
-        if prefix not in self._levels or own not in self._levels[prefix].steps:
-            known = (prefix + own for prefix, level in self._levels.items() for own in level.steps)
-            raise NotFound(f"Run {self.stored.id!r} has no step {step_id!r}. {nearest(step_id, known)}")
-        return self._levels[prefix], self._levels[prefix].steps[own]
+        if prefix not in self.levels or own not in self.levels[prefix].steps:
+            known = (prefix + own for prefix, level in self.levels.items() for own in level.steps)
+            raise NotFound(f"Run {self.id!r} has no step {step_id!r}. {nearest(step_id, known)}")
+        return self.levels[prefix], self.levels[prefix].steps[own]
 
     def _take(self, entry: Entry) -> None:
         match entry:
-            case Outcome() | Spread() | Entered() | Called():
+            case Outcome() | Spread() | Entered() | Called() | Asked():
                 prefix, own = _split(entry.id)
-                level = self._levels[prefix]
+                level = self.levels[prefix]
                 self._take_for_step(level, level.step(own, entry.after), entry)
             case Begin():
                 top = self._top
-                top.past.base = top.graph.schema.start(top.writes(entry.defaults))
-                top.past.start.writes = top.writes(entry.input)
+                schema = top.graph.schema
+                self.input = top.past.start.writes = top.writes(entry.input)
+                inherited = {name: value for name, value in self._inherited.items() if schema.has(name)}
+                base = schema.start(inherited | top.writes(entry.defaults))
+                # The input supplies the rest, and its reduced fields must not start from a default as well.
+                filled = schema.complete(Values({**self.input, **base}), top.graph.watched)
+                top.past.base = Values(
+                    {name: filled[name] for name in filled if name in base or name not in self.input}
+                )
             case Raced():
                 prefix, join = _split(entry.join)
-                level = self._levels[prefix]
+                level = self.levels[prefix]
                 for step_id in level.steps.keys() & entry.dropped:
                     level.steps[step_id].dropped = True
                 if entry.expired:
                     level.expiries.setdefault(len(level.finished), []).append(join)
+            case Answered():
+                level, step = self.find(entry.id)
+                _memo(step).close_question(freeze(entry.answer, "the answer", {}), entry.expired)
+            case Resumed():
+                self.end = End("running", None, self.end.trace_id)
+                for step_id, names in entry.rerouted.items():
+                    level, step = self.find(step_id)
+                    step.route = level.graph.route(names)
+            case Amended():
+                level, step = self.find(entry.id)
+                level.amend(step, entry)
+            case End(superseded=True):
+                self.superseded = True
             case End():
                 self.end = entry
 
-    def _take_for_step(self, level: _Level, step: LiveStep, entry: Outcome | Spread | Entered | Called) -> None:
+    def _take_for_step(self, level: Level, step: LiveStep, entry: Outcome | Spread | Entered | Called | Asked) -> None:
         match entry:
             case Outcome():
                 level.end(step, entry)
             case Spread():
                 step.items, step.calls, step.started = [], False, entry.started
-                step.sent = freeze(entry.items, "each", {})
+                step.sent = freeze(entry.items, "each", level.graph.watched)
             case Entered():
-                inner = self._levels[f"{entry.id}/"] = _Level(
-                    self._subgraph(level.graph, step.node.name), (level, step)
-                )
+                inner = self.levels[f"{entry.id}/"] = Level(self._subgraph(level.graph, step.node.name), (level, step))
                 reads = level.graph.shape.reads.get(step.node.name) if entry.inherits else ()
                 inner.past.entrance = Entrance(None if reads is None else frozenset(reads), inner.writes(entry.overlay))
                 step.inner, step.started = inner.past, entry.started
+            case Asked():
+                value, suggestion = (freeze(part, "the question", {}) for part in (entry.value, entry.suggestion))
+                facts = entry.asked, entry.deadline, entry.assignee
+                _memo(step).open_question(Ask(entry.key, entry.question, value, *facts, suggestion, entry.expects))
             case Called():
                 _memo(step).tool_calls.append(entry.call)
                 if entry.call.status == "done":
@@ -192,8 +279,20 @@ class Reading:
     def _subgraph(self, outer: _Graph, name: str) -> _Graph:
         if name not in outer.inner:
             node = outer.plan.by_name.get(name) if outer.plan else None
-            outer.inner[name] = _Graph(self.shape[outer.shape.subgraphs[name]], node.graph if node else None)
+            place = outer.shape.subgraphs.get(name)  # None if the node is no longer a graph.
+            shape = GraphShape(name, [START], [], open=True) if place is None else self.shape[place]
+            outer.inner[name] = _Graph(shape, node.graph if node else None, outer.watched)
         return outer.inner[name]
+
+
+@contextlib.contextmanager
+def explaining(what: str) -> Iterator[None]:
+    """Whatever stored bytes make go wrong comes out as a `StoreError`."""
+    try:
+        yield
+    except _DAMAGE as error:
+        reason = error if type(error) is StoreError else f"its log is damaged ({describe(error)})"
+        raise StoreError(f"{what} cannot be read, and was left as it is: {reason}.") from None
 
 
 def _split(step_id: str) -> tuple[str, str]:
@@ -207,12 +306,12 @@ def _memo(step: LiveStep) -> Memo:
     return step.memo
 
 
-def _write(schema: Schema, name: str, write: Any) -> Any:
-    reduces = name in schema.reduced
+def _write(graph: _Graph, name: str, write: Any) -> Any:
+    reduces = name in graph.schema.reduced
     if type(write) is Several:
-        writes = [_write(schema, name, part) for part in write.writes]
+        writes = [_write(graph, name, part) for part in write.writes]
         return Several(writes) if reduces else writes[-1]
     if type(write) is Overwrite:
-        value = freeze(write.value, name, {})
+        value = freeze(write.value, name, graph.watched)
         return Overwrite(value) if reduces else value
-    return freeze(write, name, {})
+    return freeze(write, name, graph.watched)

@@ -3,39 +3,103 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from .errors import BadInput, BadWrite
+from .errors import BadWrite
+from .memo import Ask
 from .past import Entrance
 from .plan import Route
 from .races import Decision
 from .steps import PLAIN, LiveStep
 from .stores.codec import Codec, encode
-from .stores.commits import Journal, Refused
-from .stores.entries import Begin, Called, End, Entered, Entry, Outcome, Raced, Spread
+from .stores.commits import Journal
+from .stores.entries import (
+    Answered,
+    Asked,
+    Begin,
+    Called,
+    End,
+    Entered,
+    Entry,
+    Intended,
+    Mark,
+    Outcome,
+    Raced,
+    Resumed,
+    Spread,
+)
+from .stores.rows import GraphRow, Intention, Settlement, Standing
 from .tracing.errors import describe
-from .tracing.records import RunStatus, ToolCall
+from .tracing.records import ToolCall
 from .workers import outlast
+
+if TYPE_CHECKING:
+    from .execution import Execution
 
 MAX_ENTRY_BYTES = 256 * 2**20
 
+MARK_EVERY = 50
+"""A run with one branch and a small state leaves a mark this often, so that a resume need not read all of it."""
+MAX_MARK_BYTES = 32 * 2**10
+
 
 class Recorder:
-    def __init__(self, journal: Journal, codec: Codec, run_id: str) -> None:
+    def __init__(self, journal: Journal, codec: Codec) -> None:
         self.journal = journal
+        self.next_mark = MARK_EVERY
         self._codec = codec
-        self._run_id = run_id
         self._ended = False
+        self._marked = 0
+        self._once: set[str] = set()
 
     def begin(self, defaults: dict[str, Any], writes: dict[str, Any]) -> None:
         self._add(Begin(self._codec.tag_fields(writes), self._codec.tag_fields(defaults)))
 
-    async def created(self) -> None:
-        try:
-            await self.journal.committed()
-        except Refused:
-            raise BadInput(f"The store already has a run {self._run_id!r}.") from None
+    def resumed(self, renamed: dict[str, str], rerouted: dict[str, tuple[str, ...]], graph: GraphRow | None) -> None:
+        self._add(Resumed(renamed, rerouted))
+        self.journal.pending.standing = Standing("running", None, frozenset(), graph)
+
+    def answered(self, step_id: str, answer: Any, expired: bool) -> None:
+        self._add(Answered(step_id, expired, self._codec.tag_field("the answer", answer)))
+
+    def check(self, what: str, value: Any) -> None:
+        """Raises BadWrite if `value` cannot be stored."""
+        self._codec.tag_field(what, value)
+
+    def asked(self, prefix: str, step: LiveStep, ask: Ask) -> None:
+        value, suggestion = (self._codec.tag_field("the question", part) for part in (ask.value, ask.suggestion))
+        facts = ask.asked, ask.deadline, ask.assignee
+        self._add(Asked(prefix + step.id, _after(step), ask.key, ask.id, value, *facts, suggestion, ask.expects))
+
+    async def intend(self, intention: Intention) -> None:
+        self._add(Intended(intention.key))
+        await self.settle(intention)
+
+    async def settle(self, write: Intention | Settlement) -> None:
+        pending = self.journal.pending
+        pending.writes = pending.writes or []
+        pending.writes.append(write)
+        await self.journal.committed()
+
+    def mark(self, execution: Execution, step: LiveStep) -> None:
+        """`step` is about to start. The mark is tried less and less often while the state is too large."""
+        scheduler, run = execution.scheduler, execution.run
+        if run.renames or (visits := scheduler.visits_before(step)) is None:
+            return
+        done = len(scheduler.finished)
+        self.next_mark = 2 * done
+        for earlier in scheduler.finished[self._marked :]:
+            self._once.update(() if earlier.dropped else execution.schema.once.intersection(earlier.writes))
+        self._marked, once = done, sorted(self._once)
+        with contextlib.suppress(BadWrite):  # A reducer may make what no step could store.
+            values = self._codec.tag_fields(dict(step.values))
+            usage = run.usage.input_tokens, run.usage.output_tokens, run.usage.cost
+            mark = encode(Mark(step.parents[0].node.name, step.node.name, visits, values, once, execution.steps, usage))
+            if len(mark) <= MAX_MARK_BYTES:
+                self.journal.pending.mark, self.journal.pending.mark_offset = mark, len(self.journal.pending.entries)
+                self.next_mark = done + MARK_EVERY
 
     def spread(self, prefix: str, step: LiveStep, count: int, items: Sequence[Any] | None) -> None:
         self._add(Spread(prefix + step.id, _after(step), step.started, count, self._codec.tag_field("each", items)))
@@ -79,12 +143,12 @@ class Recorder:
             entry.usage = step.memo.usage.input_tokens, step.memo.usage.output_tokens, step.memo.usage.cost
         self._add(entry)
 
-    async def end(self, status: RunStatus, error: str | None, trace_id: str | None) -> None:
+    async def end(self, standing: Standing, error: str | None, trace_id: str | None) -> None:
         """Record the run's end, once, and wait for the commit even if cancelled."""
         if not self._ended:
             self._ended = True
-            self._add(End(status, error, trace_id))
-            self.journal.status = status
+            self._add(End(standing.status, error, trace_id))
+            self.journal.pending.standing = standing
         try:
             await self.journal.committed()
         except asyncio.CancelledError:
@@ -100,7 +164,7 @@ class Recorder:
             raise BadWrite(
                 f"wrote {len(data):,} bytes, and a step may store {MAX_ENTRY_BYTES:,}. Keep large data elsewhere."
             )
-        self.journal.entries.append(data)
+        self.journal.pending.entries.append(data)
 
 
 def _after(step: LiveStep) -> list[str]:

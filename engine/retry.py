@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import math
 import socket
 import time
@@ -11,7 +10,7 @@ from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
 
-from .errors import UNCATCHABLE, LoopLimit, Retryable
+from .errors import UNCATCHABLE, LoopLimit, QuestionExpired, Retryable
 
 T = TypeVar("T")
 Seconds = float | timedelta
@@ -87,7 +86,7 @@ class Retry:
             yield f"Retry's on must be an Exception type, a tuple of them or a function, not {self.on!r}"
 
     def covers(self, error: BaseException) -> bool:
-        if not isinstance(error, Exception) or isinstance(error, (*UNCATCHABLE, LoopLimit)):
+        if not isinstance(error, Exception) or isinstance(error, (*UNCATCHABLE, LoopLimit, QuestionExpired)):
             return False
         if _retry_after(error) > max(MAX_RETRY_AFTER, seconds(self.max_wait)):
             return False
@@ -98,7 +97,7 @@ class Retry:
         self,
         failure: Exception,
         attempt: Callable[[], Awaitable[T]],
-        waiting: Callable[[BaseException, float], Awaitable[None]],
+        wait: Callable[[BaseException, float], Awaitable[None]],
     ) -> T:
         """Go on from a first attempt that raised `failure`. Tenacity costs several steps, so success never meets it."""
         import tenacity
@@ -108,8 +107,7 @@ class Retry:
         first = True
 
         async def sleep(delay: float) -> None:
-            await waiting(failure, float(delay))
-            await asyncio.sleep(delay)
+            await wait(failure, float(delay))
 
         async def next_attempt() -> T:
             nonlocal failure, first

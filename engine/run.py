@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-from functools import cached_property
+from collections.abc import Sequence
+from functools import cached_property, partial, reduce
 from typing import Any, Generic, TypeVar
 
 from .frozen import thaw
 from .memo import Memo
-from .past import Past
+from .past import Past, Scope, prefix_of
 from .reducers import Overwrite
 from .schema import Values
 from .steps import LiveStep
 from .tracing.errors import describe
-from .tracing.records import RunStatus, Step, Usage, jsonable
+from .tracing.records import Handoff, Question, RunStatus, Step, Usage, jsonable
 
 State = TypeVar("State")
 
@@ -30,6 +31,7 @@ class Run(Generic[State]):
         values: Values | None,
         error: str | None = None,
         trace_id: str | None = None,
+        closed: bool = False,
     ) -> None:
         self.id = id
         self.status = status
@@ -37,6 +39,7 @@ class Run(Generic[State]):
         """Why it failed."""
         self.trace_id = trace_id
         """The id of its OpenTelemetry trace, if one was recorded."""
+        self._closed = closed or status in ("done", "cancelled")
         self._past = past
         self._values = values
 
@@ -63,24 +66,52 @@ class Run(Generic[State]):
     @cached_property
     def steps(self) -> list[Step]:
         """Every step, of subgraphs too. Parts come before the step that they belong to, and the unfinished last."""
-        return [_record(prefix, step) for prefix, step in self._past.steps()]
+        return [_record(*step) for step in self._past.steps()]
 
     @property
     def degraded(self) -> list[str]:
         """The ids of the steps that used their fallback."""
-        return [
-            prefix + step.id for prefix, step in self._past.steps() if step.status == "degraded" and not step.dropped
-        ]
+        return [prefix + step.id for prefix, step, lost in self._past.steps() if step.status == "degraded" and not lost]
 
     @property
     def usage(self) -> Usage:
         """The sum of what its steps reported."""
         return self._past.usage()
 
+    @cached_property
+    def questions(self) -> list[Question]:
+        """The open questions. A run that is over for good has none."""
+        return [
+            Question(
+                ask.id,
+                thaw(ask.value),
+                self.id,
+                prefix_of(hosts) + step.id,
+                step.node.name,
+                ask.asked,
+                ask.deadline,
+                ask.assignee,
+                thaw(ask.suggestion),
+                ask.expects,
+                partial(self._handoff, hosts, ask.suggestion),
+            )
+            for hosts, step, ask in (() if self._closed else self._past.waiting())
+        ]
+
+    def _handoff(self, hosts: Sequence[LiveStep], suggestion: Any) -> Handoff:
+        scope = reduce(Scope.inside, hosts, self._past.scope())
+        return Handoff(
+            state=scope.past.schema.export(scope.values()),
+            path=list(self.path),
+            tool_calls=[call for step in self.steps for call in step.tool_calls],
+            errors={step.id: step.error for step in self.steps if step.error},
+            suggestion=thaw(suggestion),
+        )
+
     def record(self) -> dict[str, Any]:
         """The run in strict JSON's types."""
         steps = jsonable(self.steps)
-        outermost = (step for step, (prefix, _) in zip(steps, self._past.steps(), strict=True) if not prefix)
+        outermost = (step for step, (prefix, _, _) in zip(steps, self._past.steps(), strict=True) if not prefix)
         return {
             "run_id": self.id,
             "status": self.status,
@@ -88,6 +119,7 @@ class Run(Generic[State]):
             "path": list(self.path),
             "degraded": self.degraded,
             "usage": jsonable(self.usage),
+            "questions": jsonable(self.questions),
             "steps": steps,
             "state_diffs": [{"node": step["node"], "diff": step["writes"]} for step in outermost if step["writes"]],
             "tool_calls": [{"node": step["node"], **call} for step in steps for call in step["tool_calls"]],
@@ -95,15 +127,15 @@ class Run(Generic[State]):
         }
 
 
-def _record(prefix: str, step: LiveStep) -> Step:
+def _record(prefix: str, step: LiveStep, lost: bool) -> Step:
     memo = step.memo or _NOTHING
     return Step(
         id=prefix + step.id,
         node=step.node.name,
-        status="cancelled" if step.dropped else step.status,
-        attempts=len(step.retries) + 1 if step.calls else 0,
+        status="cancelled" if lost else step.status,
+        attempts=step.attempts,
         retries=list(step.retries),
-        writes={name: _thawed(write) for name, write in step.shown_writes().items()},
+        writes={name: _thawed(write) for name, write in step.shown_writes().items() if not lost},
         after=[prefix + parent.id for parent in step.parents if parent.parents],
         next=list(step.next),
         started=step.started,

@@ -80,6 +80,22 @@ class Scheduler:
         step.writes, step.calls = input, False
         return step
 
+    def begin_at(self, node: Node, visits: Sequence[int], values: Values) -> LiveStep:
+        """In place of `begin`: the latest step of `node`, with all that came before it folded into `values`."""
+        self._visits, self._base = list(visits), values
+        self._enter(node)
+        return LiveStep(node, visits[node.index], (), values, calls=False)
+
+    def visits_before(self, step: LiveStep) -> list[int] | None:
+        """For `begin_at`, if `step` has just started and its view is all that the run has to go on from."""
+        plain = step.calls and len(step.parents) == 1 and step.parents[0].status == "done" and not step.node.arms
+        alone = self.width == 1 and self._ends is None and not any(gate in self._joins for gate in step.node.gates)
+        if not plain or not alone or self._scores or self._cuts:
+            return None
+        visits = self._visits.copy()
+        visits[step.node.index] -= 1
+        return visits
+
     def end(self, step: LiveStep, route: Route, after: Values | None = None) -> list[LiveStep]:
         """`step` has its writes and takes `route`. `after` is its view with those writes, if already known."""
         step.route = route

@@ -106,6 +106,10 @@ class Schema:
             raise BadWrite(f"is a {type(given).__name__}. Pass a dict of fields.")
         return {}, self.check(given, inherited, watched)
 
+    def complete(self, values: Values, watched: Watched) -> Values:
+        """With the defaults of the fields that were added since `values` were stored."""
+        return values
+
     def export(self, values: Values) -> Any:
         """The caller's own ordinary copy of the state."""
         return thaw(values)

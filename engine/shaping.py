@@ -25,6 +25,7 @@ def _graph_shape(plan: Plan, places: dict[Plan, int]) -> GraphShape:
         nodes=[node.name for node in plan.nodes],
         edges=list(dict.fromkeys(edge for node in plan.nodes for edge in _edges(node))),
         each=[node.name for node in plan.nodes if node.each is not None],
+        items={node.name: node.each for node in plan.nodes if isinstance(node.each, str)},
         subgraphs={node.name: places[node.graph] for node in plan.nodes if node.graph},
         reads={node.name: sorted(node.reads) for node in plan.nodes if node.graph and node.reads is not None},
         fields={name: field.kind for name, field in schema.fields.items()},

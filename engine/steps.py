@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from opentelemetry.trace import SpanContext
 
     from .limit import Lane
-    from .memo import Memo
+    from .memo import Ask, Memo
     from .past import Past
     from .plan import Node, Route
     from .schema import Values, Writes
@@ -24,6 +24,9 @@ PLAIN: Any = object()
 
 class Suspended(BaseException):
     """The step cannot end now, and nothing is wrong: it stays live, and the other branches go on."""
+
+    def __init__(self, ask: Ask | None = None) -> None:
+        self.ask = ask
 
 
 @dataclass(slots=True, eq=False)
@@ -44,8 +47,6 @@ class LiveStep:
     """The arguments of the `Send`s to it, or what its `each` function gave."""
     items: list[LiveStep] | None = None
     pending: int = 0
-    earlier: LiveStep | None = None
-    """An unfinished try of it, whose items that ended are not run again."""
 
     calls: bool = True
     """Whether performing it calls its node. Not so for START, a step with items, or one that is refused or skipped."""
@@ -68,6 +69,8 @@ class LiveStep:
     """The steps of its subgraph."""
     slot: Lane | None = None
     """What its node's limit has granted for its next attempt."""
+    amended: bool = False
+    """It has ended before, and a fork has added to its writes. Only its routers are due."""
     dropped: bool = False
     """Its arm has lost a race. If it had ended, it no longer counts."""
     expired: bool = False
@@ -89,6 +92,15 @@ class LiveStep:
         """An item leads nowhere itself, but may have chosen a route for its owner."""
         route = self.route if self.owner is None else self.chosen
         return () if route is None else route.names
+
+    @property
+    def question(self) -> Ask | None:
+        """What it waits for an answer to."""
+        return None if self.memo is None or self.dropped or self.route is not None else self.memo.open
+
+    @property
+    def attempts(self) -> int:
+        return len(self.retries) + 1 if self.calls or (self.amended and self.items is None) else 0
 
     def shown_writes(self) -> Writes:
         """Its writes as users see them: the items of a step carry its writes, and a dropped step has none."""

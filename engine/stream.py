@@ -78,7 +78,7 @@ class Stream(Generic[State]):
         while not events:
             assert self._task is not None
             if not self._task.done():
-                self._channel.emptied.set()
+                self._channel.admit(32)
                 await self._news()
             elif not self._ended and (run := self._live.result) is not None:
                 self._ended = True

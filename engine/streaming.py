@@ -16,10 +16,10 @@ from typing import TYPE_CHECKING, Any
 from .frozen import FrozenDict
 from .steps import LiveStep
 from .tracing.errors import describe
-from .tracing.events import Event, Routed, StepEnded, StepStarted
+from .tracing.events import Asked, Event, Routed, StepEnded, StepStarted
 
 if TYPE_CHECKING:
-    from .execution import Execution, Perform
+    from .execution import Perform
 
 CAPACITY = 256
 
@@ -38,7 +38,7 @@ class Channel:
     def __init__(self) -> None:
         self.events: deque[Event] = deque()
         self.reader: asyncio.Future[None] | None = None
-        self.emptied = asyncio.Event()
+        self._writers: deque[asyncio.Future[None]] = deque()
 
     def put(self, event: Event) -> None:
         self.events.append(event)
@@ -50,10 +50,21 @@ class Channel:
         if reader is not None and not reader.done():
             reader.set_result(None)
 
+    def admit(self, count: int) -> None:
+        """Wake a few of those who wait for room. Each passes it on while there still is some."""
+        while count and self._writers:
+            if not (writer := self._writers.popleft()).done():
+                writer.set_result(None)
+                count -= 1
+
     async def room(self) -> None:
-        while len(self.events) >= CAPACITY:
-            self.emptied.clear()
-            await self.emptied.wait()
+        try:
+            while len(self.events) >= CAPACITY:
+                self._writers.append(asyncio.get_running_loop().create_future())
+                await self._writers[-1]
+        finally:
+            if len(self.events) < CAPACITY:
+                self.admit(1)
 
 
 class Hold:
@@ -62,9 +73,13 @@ class Hold:
     def __init__(self, channel: Channel, outer: Hold | None) -> None:
         self.channel = channel
         self._outer = outer
-        """That of the subgraph's step, if this is a step inside one."""
+        """That of the graph that it is in, or of that graph's own step."""
         self._seconds = self._since = 0.0
         self._waiting = 0
+
+    @property
+    def full(self) -> bool:
+        return len(self.channel.events) >= CAPACITY
 
     @property
     def seconds(self) -> float:
@@ -104,20 +119,17 @@ class Hold:
 class Streaming:
     """The layer that tells the channel of each step's start, end and route."""
 
-    def __init__(self, execution: Execution, channel: Channel, perform: Perform) -> None:
-        self._prefix = execution.prefix
+    def __init__(self, prefix: str, channel: Channel, perform: Perform) -> None:
+        self._prefix = prefix
         self._channel = channel
         self._perform = perform
-        self._hold = execution.hold or Hold(channel, None)
         self._spread: dict[LiveStep, str] = {}
 
     async def perform(self, step: LiveStep) -> Sequence[LiveStep]:
         node, channel = step.node, self._channel
         if not step.parents:
             return await self._perform(step)
-        if len(channel.events) >= CAPACITY:
-            await self._hold
-        gathers = step.items is not None
+        gathers = step in self._spread
         if not gathers:
             step_id = self._prefix + step.id
             channel.put(StepStarted(step_id, node.name))
@@ -126,28 +138,34 @@ class Streaming:
         try:
             return await self._perform(step)
         finally:
-            if step.items is None or gathers:
+            if step.items is None or gathers or step.amended:
                 self._ended(step, step_id)
             else:
                 self._spread[step] = step_id
+
+    def lost(self, step: LiveStep) -> None:
+        """A step that had ended has lost a race after all, and so has all that is in it."""
+        for prefix, part, _ in (*(step.inner.steps(f"{step.id}/") if step.inner else ()), ("", step, True)):
+            if part.route is not None:
+                step_id = self._prefix + prefix + part.id
+                event = StepEnded(step_id, part.node.name, "cancelled", part.attempts, {}, (), part.duration, None)
+                self._channel.put(event)
 
     def close(self) -> None:
         for step, step_id in self._spread.items():
             self._ended(step, step_id)
 
     def _ended(self, step: LiveStep, step_id: str) -> None:
-        node, leads = step.node, step.next
-        self._channel.put(
-            StepEnded(
-                step_id,
-                node.name,
-                step.status,
-                len(step.retries) + step.calls,
-                FrozenDict(step.writes if node.graph is None and step.items is None else step.shown_writes()),
-                leads,
-                step.duration,
-                None if step.error is None else describe(step.error),
-            )
-        )
+        node, put = step.node, self._channel.put
+        if step.calls and step.route is not None and step.error is None and step.inner is None:
+            # The usual step, for which all of the below is known.
+            leads = () if step.owner is not None and step.chosen is None else (step.chosen or step.route).names
+            writes, attempts, error = step.writes, len(step.retries) + 1, None
+        else:
+            leads, writes, attempts = step.next, step.shown_writes(), step.attempts
+            error = None if step.error is None else describe(step.error)
+            if step.status == "paused" and (ask := step.question) is not None:
+                put(Asked(step_id, node.name, ask.id, ask.value, ask.assignee, ask.deadline))
+        put(StepEnded(step_id, node.name, step.status, attempts, FrozenDict(writes), leads, step.duration, error))
         if (node.chooses or step.chosen is not None) and step.route is not None and step.owner is None:
-            self._channel.put(Routed(step_id, node.name, leads))
+            put(Routed(step_id, node.name, leads))

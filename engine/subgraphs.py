@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import history
 from .errors import BadWrite
@@ -36,14 +36,17 @@ async def run_subgraph(outer: Execution, step: LiveStep, plan: Plan, hold: Hold 
     assert entrance is not None
     inner = outer.nested(plan, step, hold)
     base = entered(plan.schema, entrance, step.values)
+    if earlier is not None:
+        base = plan.schema.complete(base, outer.watched)
     first = inner.scheduler.begin(base, {})
+    steps = inner.first_steps(first, earlier)
     step.inner = inner.past(first, entrance=entrance)
     if earlier is None and outer.recorder is not None:
         outer.recorder.entered(outer.prefix, step, entrance)
         if entrance.overlay:  # It may hold defaults that would not come out the same again.
             await outer.recorder.journal.committed()
     try:
-        await inner.drive(first, earlier)
+        await inner.drive(steps)
     except Exception as error:
         outer.failed_inside[step] = error, inner.failed
         raise
@@ -85,6 +88,17 @@ def _same_type(name: str, one: Schema, other: Schema) -> bool:
     return theirs is None or (name in one.fields and one.fields[name].hint == theirs.hint and not other.validates)
 
 
+def _replacing(step: LiveStep, name: str, value: Any) -> Any:
+    """The last value of a field that has a reducer only in the parent. It goes through that as one write."""
+    old = step.values.get(name)
+    if isinstance(old, list) and isinstance(value, list) and 0 < len(old) < len(value) and value[: len(old)] == old:
+        problem = (
+            f"hands back {name!r} with the items that it inherited. Give the field its reducer in the subgraph too."
+        )
+        raise BadWrite(problem, name)
+    return value
+
+
 def _hand_back(
     outer: Execution, step: LiveStep, inner: Schema, steps: list[LiveStep], values: Values
 ) -> HandedBack | Writes:
@@ -97,7 +111,11 @@ def _hand_back(
         own = history.replay(inner, inner.empty, steps)
         return {name: own[name] for name in written if node.writes is None or name in node.writes}
     final = {name: values[name] for name in written if schema.has(name) and name not in schema.reduced}
-    several = {name: Several.of(writes) for name, writes in written.items() if name in schema.reduced}
+    several = {
+        name: Several.of(writes if name in inner.reduced else [_replacing(step, name, values[name])])
+        for name, writes in written.items()
+        if name in schema.reduced
+    }
     if node.graph is not None and node.graph.declared is not outer.plan.declared:
         final = schema.check(final, step.values, outer.watched)
         for name, writes in several.items():

@@ -28,7 +28,7 @@ class Traced:
         if not step.parents:
             return await self._perform(step)
         gathers = step.items is not None
-        span, context = self._spread.pop(step) if step.span is not None else self._start(step)
+        span, context = self._spread.pop(step) if step in self._spread else self._start(step)
         token = otel.attach(context)
         try:
             return await self._perform(step)

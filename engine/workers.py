@@ -16,6 +16,9 @@ from contextvars import copy_context
 from time import perf_counter
 from typing import Any, Generic, Protocol, TypeVar
 
+from . import deadline
+from .streaming import CAPACITY, Hold
+
 T = TypeVar("T")
 
 BREATH = 0.002
@@ -34,6 +37,10 @@ class Workers(Generic[T]):
     stopping = False
     error: BaseException | None = None
     depth = 0
+    hold: Hold | None = None
+    """If the run is streamed. While the reader lags, one worker waits for it and the others leave."""
+    on_hold: Callable[[], None] | None = None
+    _holding = False
 
     def __init__(self, gate: Gate) -> None:
         self._gate = gate
@@ -57,6 +64,7 @@ class Workers(Generic[T]):
             await outlast(self._tasks, self._cancel)
             raise
         finally:
+            self.on_hold = None
             del self._perform  # Frees the run without waiting for the cycle collector.
         if self.error is not None:
             raise self.error
@@ -78,18 +86,36 @@ class Workers(Generic[T]):
             self._stopped = self.stopping = True
             self._cancel()
 
+    def abort(self, error: BaseException | None = None) -> None:
+        """`stop`, for when time is up: a step that goes on regardless is cancelled again and again."""
+        self.stop(error)
+        for task in self._tasks:
+            insist(task, task.done)
+
     def _cancel(self) -> None:
         # A task that is cancelled before it starts never runs its `finally`. Those will see `stopping` instead.
         for task in self._tasks - self._unstarted - {asyncio.current_task()}:
             task.cancel()
 
+    async def _wait_for_reader(self, hold: Hold) -> None:
+        self._holding = True
+        if self.on_hold is not None:
+            self.on_hold()
+        try:
+            await hold
+        finally:
+            self._holding = False
+
     def _hire(self) -> None:
+        if self._holding:
+            return
         for _ in range(min(len(self._due), 24 + len(self._tasks) // 4, 512) - len(self._unstarted)):
             self.spawn(None)
 
     async def _work(self, first: Callable[[], Awaitable[None]] | None) -> None:
         task: Any = asyncio.current_task(self._loop)
         due, unstarted, perform, context, gate = self._due, self._unstarted, self._perform, self._context, self._gate
+        hold = self.hold
         unstarted.discard(task)
         try:
             if first is not None and not self.stopping:
@@ -97,6 +123,11 @@ class Workers(Generic[T]):
                 await first()
             breathe = perf_counter() + BREATH
             while due and not self.stopping and not gate.draining:
+                if hold is not None and (self._holding or len(hold.channel.events) >= CAPACITY):
+                    if self._holding:
+                        break
+                    await self._wait_for_reader(hold)
+                    continue
                 step = due.popleft()
                 if due and len(due) > len(unstarted):
                     self._hire()
@@ -143,6 +174,8 @@ class Guests(Workers[T]):
         breathe = perf_counter() + BREATH
         # Now and then a new task, with a new stack, so that no depth of nesting exhausts it.
         while len(steps) == 1 and not self._tasks and not self._gate.draining and self.depth % 16:
+            if self.hold is not None and self.hold.full:
+                break
             steps = await perform(steps[0])
             if self._tasks or not _same(self._context):
                 break
@@ -151,6 +184,17 @@ class Guests(Workers[T]):
                 breathe = perf_counter() + BREATH
         if steps or self._tasks:
             await super().run(perform, steps)
+
+
+def insist(task: asyncio.Task[Any], over: Callable[[], bool]) -> None:
+    """`task` has been cancelled. Leave it time to clean up, and cancel it again until `over`."""
+
+    def again() -> None:
+        if not over():
+            task.cancel()
+            insist(task, over)
+
+    task.get_loop().call_later(deadline.CLEANUP_SECONDS, again)
 
 
 def _same(context: object) -> bool:

@@ -10,10 +10,14 @@ class FaninError(Exception):
 
 
 class Recorded(FaninError):
-    """An exception as a store remembers it: its type's name and its message."""
+    """An exception as a store remembers it: its type's name and its message. It prints as the original did."""
 
     def __str__(self) -> str:
         return str(self.args[0])
+
+    def __repr__(self) -> str:
+        # A KeyError's message is already a repr.
+        return f"{type(self).__name__}({self if isinstance(self, KeyError) or not str(self) else repr(str(self))})"
 
 
 @functools.lru_cache(maxsize=256)

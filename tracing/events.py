@@ -61,10 +61,21 @@ class Routed(_Event, frozen=True):
     next: tuple[str, ...]
 
 
+class Asked(_Event, frozen=True):
+    """A step has paused. Its question can be answered once the run has ended as "paused"."""
+
+    step_id: str
+    node: str
+    id: str
+    value: Any
+    assignee: str | None
+    deadline: float | None
+
+
 class RunEnded(_Event, frozen=True):
     run_id: str
     status: RunStatus
     error: str | None
 
 
-Event = StepStarted | StepRetrying | Emitted | StepEnded | Routed | RunEnded
+Event = StepStarted | StepRetrying | Emitted | StepEnded | Routed | Asked | RunEnded

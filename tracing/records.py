@@ -6,9 +6,10 @@ import dataclasses
 import enum
 import math
 from collections import deque
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from dataclasses import dataclass
 from datetime import date, time
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 from .errors import printable
@@ -38,16 +39,39 @@ class Usage:
         )
 
 
+WriteStatus = Literal["confirmed", "unknown", "failed"]
+
+
+class Intent(NamedTuple):
+    """What a store knows of an idempotency key. Only "new" allows a first send."""
+
+    status: Literal["new", "unknown", "confirmed"]
+    external_id: str | None
+
+
+@dataclass(frozen=True, slots=True)
+class RunInfo:
+    """A run in a listing. Times are seconds since the epoch."""
+
+    id: str
+    graph: str
+    thread: str | None
+    status: RunStatus
+    created: float
+    updated: float
+
+
 @dataclass(frozen=True, slots=True)
 class ToolCall:
-    """One `ctx.call` that was really made."""
+    """One `ctx.call` that was really made, or one outside write."""
 
     tool: str
     status: str
-    """One of "done", "failed" and "cancelled"."""
+    """One of "done", "failed" and "cancelled"; for an outside write, its `WriteStatus`."""
     started: float
     duration: float
     error: str | None = None
+    idempotency_key: str | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -72,6 +96,41 @@ class Step:
     usage: Usage = Usage()
 
 
+@dataclass(frozen=True, slots=True)
+class Handoff:
+    """What a person needs to answer a question."""
+
+    state: Any
+    """Of the asking step's graph, with all that its branches have written so far."""
+    path: list[str]
+    tool_calls: list[ToolCall]
+    errors: dict[str, str]
+    """By step id."""
+    suggestion: Any
+
+
+@dataclass(frozen=True)
+class Question:
+    """An open `ctx.ask`. Times are seconds since the epoch."""
+
+    id: str
+    value: Any
+    run_id: str
+    step_id: str
+    node: str
+    asked: float
+    deadline: float | None
+    assignee: str | None
+    suggestion: Any
+    expects: str | None
+    """The type of the answer, as text."""
+    _handoff: Callable[[], Handoff] = dataclasses.field(repr=False, compare=False)
+
+    @cached_property
+    def handoff(self) -> Handoff:
+        return self._handoff()
+
+
 def jsonable(value: Any) -> Any:
     """`value` in strict JSON's types: objects become dicts, and what has no such form becomes text."""
     if isinstance(value, enum.Enum):
@@ -91,7 +150,9 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, list | tuple | deque):
         return [jsonable(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {field.name: jsonable(getattr(value, field.name, None)) for field in dataclasses.fields(value)}
+        return {
+            field.name: jsonable(getattr(value, field.name, None)) for field in dataclasses.fields(value) if field.repr
+        }
     if hasattr(type(value), "model_fields"):
         return jsonable(dict(value))
     return value.isoformat() if isinstance(value, date | time) else printable(str(value))

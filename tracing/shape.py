@@ -21,6 +21,8 @@ class GraphShape(Struct):
     edges: list[Edge]
     each: list[str] = []
     """The nodes that run once for each item."""
+    items: dict[str, str] = {}
+    """For each of those that takes its items from a field, the field."""
     subgraphs: dict[str, int] = {}
     """For each node that is a graph, its place in the `Shape`."""
     reads: dict[str, list[str]] = {}

@@ -83,6 +83,9 @@ class Spans:
                 _mark_failed(span, error)
                 raise
 
+    def outside_write(self, operation: str, status: str) -> None:
+        trace.get_current_span().add_event("write", {"operation": operation, "status": status})
+
     def usage(self, span: Span, usage: Usage) -> None:
         if usage != Usage():
             span.set_attributes(

@@ -81,6 +81,13 @@ class _Unstorable(Exception):
     pass
 
 
+class _Instance(dict[str, Any]):
+    """The fields of an instance whose class is not at hand. It may have been in a set."""
+
+    def __hash__(self) -> int:  # type: ignore[override]
+        return id(self)
+
+
 class _TooDeep(Exception):
     pass
 
@@ -96,13 +103,16 @@ def storable(cls: object) -> bool:
 
 
 class Codec:
-    def __init__(self, classes: Iterable[type]) -> None:
+    """With no `classes` at all, it reads an instance of any class as a dict, and an enum as its value."""
+
+    def __init__(self, classes: Iterable[type] | None) -> None:
+        self._lenient = classes is None
         self._by_name: dict[str, list[type]] = {}
-        for cls in filter(storable, classes):
+        for cls in filter(storable, classes or ()):
             self._by_name.setdefault(cls.__name__, []).append(cls)
         named = [cls for same in self._by_name.values() for cls in same]
         self._classes = {cls for cls in named if self._find(cls.__module__, cls.__qualname__) == [cls]}
-        self._decode = msgpack.Decoder(ext_hook=self.untag).decode
+        self.decode = msgpack.Decoder(ext_hook=self.untag).decode
 
     def tag_fields(self, writes: dict[str, Any]) -> Any:
         """`writes`, ready for `encode`. Raises BadWrite, naming the field."""
@@ -171,7 +181,7 @@ class Codec:
             return int.from_bytes(data, signed=True)
         if code == _TEXT:
             return str(data, "utf-8", "surrogatepass")
-        content = self._decode(data)
+        content = self.decode(data)
         if code == _PAIRS:
             return dict(zip(content[::2], content[1::2], strict=True))
         return self._instance(*content) if code == _INSTANCE else _KINDS[code][2](content)
@@ -184,6 +194,9 @@ class Codec:
         return [cls for cls in found if cls.__module__ == module] if len(found) > 1 else found
 
     def _instance(self, module: str, name: str, content: Any) -> Any:
+        if self._lenient:
+            plain = isinstance(content, list) and content and isinstance(content[0], dict)
+            return _Instance(content[0]) if plain else content
         found = self._find(module, name)
         if len(found) != 1:
             raise StoreError(f"it holds a {module}.{name}, which neither the schema nor compile(types=[...]) names")

@@ -10,26 +10,25 @@ import asyncio
 import contextvars
 
 from ..errors import StoreError
-from ..tracing.records import RunStatus
-from .store import Change, NewRun, Store
+from .rows import Change
+from .store import Store
 
 
 class Refused(StoreError):
-    """The run's id was taken, or someone else has added to its log."""
+    """The run's id or turn was taken, or someone else has added to its log."""
 
 
 class Journal:
     """One run's end of its log. After a commit fails it takes no more, so a log has no gaps."""
 
-    __slots__ = ("_committer", "_flying", "_queued", "_waiters", "entries", "error", "key", "new", "position", "status")
+    __slots__ = ("_committer", "_flying", "_queued", "_waiters", "error", "key", "pending", "position")
 
-    def __init__(self, store: Store, key: int, position: int, new: NewRun | None) -> None:
+    def __init__(self, store: Store, key: int, position: int) -> None:
         self._committer = committer_of(store)
         self.key = key
         self.position = position
-        self.new = new
-        self.entries: list[bytes] = []
-        self.status: RunStatus | None = None
+        self.pending = Change([])
+        """What has been added and is not yet on its way."""
         self.error: StoreError | None = None
         self._queued = False
         self._waiters: list[asyncio.Future[None]] = []
@@ -37,10 +36,10 @@ class Journal:
         """Who waits for the commit that is under way, if this journal is in it."""
 
     def push(self) -> None:
-        """Have `entries` committed soon."""
+        """Have what is pending committed soon."""
         if self.error is not None:
             raise self.error
-        if not self._queued and self.entries:
+        if not self._queued and self.pending.entries:
             self._queued = True
             self._committer.enqueue(self)
 
@@ -57,14 +56,14 @@ class Journal:
         if self.error is not None:
             self.settle(None, self.error)
             return None
-        change = Change(self.key, self.position, self.entries, self.status, self.new)
-        self.entries, self.status, self.new = [], None, None
+        change, self.pending = self.pending, Change([])
+        change.key, change.position = self.key, self.position
         return change
 
     def settle(self, change: Change | None, error: StoreError | None) -> None:
         if change is not None and error is None:
             if change.refused:
-                error = Refused()
+                error = Refused("Another caller has taken the run over.")
             self.key = change.key
             self.position += len(change.entries)
         self.error = error

@@ -58,6 +58,8 @@ class End(_Entry, tag=3):
     status: RunStatus
     error: str | None = None
     trace_id: str | None = None
+    superseded: bool = False
+    """A later run of its thread has taken its place. Its status and error stay as they were."""
 
 
 class Entered(_Entry, tag=4):
@@ -90,4 +92,62 @@ class Raced(_Entry, tag=6):
     expired: bool
 
 
-Entry = Begin | Spread | Outcome | End | Entered | Called | Raced
+class Asked(_Entry, tag=7):
+    """A step has paused on a question, or has refused its answer and opened it again."""
+
+    id: str
+    after: list[str]
+    key: str
+    question: str
+    """The question's own id."""
+    value: Any
+    asked: float
+    deadline: float | None
+    assignee: str | None
+    suggestion: Any
+    expects: str | None
+
+
+class Answered(_Entry, tag=8):
+    """The open question of a step has an answer, or has expired."""
+
+    id: str
+    expired: bool
+    answer: Any = None
+
+
+class Resumed(_Entry, tag=9):
+    """A new owner has taken the run. From here on, nodes go by their new names."""
+
+    renamed: dict[str, str] = {}
+    rerouted: dict[str, tuple[str, ...]] = {}
+    """Steps that have ended and, since the graph has changed, now lead elsewhere."""
+
+
+class Intended(_Entry, tag=10):
+    """A step is about to write to the outside. As an entry, this is refused if the run has another owner by now."""
+
+    key: str
+
+
+class Amended(_Entry, tag=11):
+    """A fork has added to the writes of a step. With `reroute` the step is due again, but only for its routers."""
+
+    id: str
+    update: Any
+    reroute: bool
+
+
+Entry = Begin | Spread | Outcome | End | Entered | Called | Raced | Asked | Answered | Resumed | Intended | Amended
+
+
+class Mark(Struct, array_like=True):
+    """All that a resume needs of a run's log up to a moment when it had one branch. It is no part of the log."""
+
+    node: str
+    next: str
+    visits: list[int]
+    values: Any
+    once: list[str]
+    steps: int
+    usage: tuple[int, int, float]

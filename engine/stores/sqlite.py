@@ -8,7 +8,7 @@ import sqlite3
 import threading
 import weakref
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -16,11 +16,13 @@ import aiosqlite
 
 from ..blocking import block_on
 from ..errors import StoreError
+from ..tracing.records import RunInfo, RunStatus
 from ..workers import outlast
+from . import sql_reads, sql_removal
 from .commits import committer_of
+from .rows import Change, Query, StoredRun, StoredThread
 from .sql import Database
-from .sqlite_file import WriteLock, explain, open_file
-from .store import Change, Store, StoredRun
+from .store import Store
 
 T = TypeVar("T")
 
@@ -28,13 +30,47 @@ T = TypeVar("T")
 class _OnSQLite(Store):
     @abstractmethod
     async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
-        """Call a method of `Database`."""
+        """Call `method` with the `Database` first."""
 
     async def commit(self, changes: Sequence[Change]) -> None:
         await self._call(Database.commit, changes, writes=True)
 
-    async def load(self, run_id: str) -> StoredRun | None:
-        return await self._call(Database.load, run_id)
+    async def close_run(self, run_id: str, entry: bytes, when: Collection[RunStatus], status: RunStatus | None) -> bool:
+        return await self._call(Database.close_run, run_id, entry, when, status, writes=True)
+
+    async def load(self, run_id: str, from_mark: int | None = None) -> StoredRun | None:
+        return await self._call(sql_reads.load, run_id, from_mark)
+
+    async def load_thread(self, graph: str, thread: str, before: int | None) -> StoredThread:
+        return await self._call(sql_reads.load_thread, graph, thread, before)
+
+    async def find(self, query: Query) -> list[tuple[int, RunInfo]]:
+        return await self._call(sql_reads.find, query)
+
+    async def due(self, graph: str, now: float) -> list[str]:
+        return await self._call(sql_reads.due, graph, now)
+
+    async def remove_old(self, cutoff: float, statuses: Collection[RunStatus]) -> int:
+        total = 0
+        after: int | None = 0
+        while after is not None:
+            count, after = await self._call(sql_removal.remove_old, cutoff, statuses, after, writes=True)
+            total += count
+        await self._call(sql_removal.empty_wal, writes=True)
+        return total
+
+    async def remove(self, run_id: str | None, thread: str | None, graph: str | None) -> int:
+        count = await self._call(sql_removal.remove, run_id, thread, graph, self.live, writes=True)
+        await self._call(sql_removal.empty_wal, writes=True)
+        return count
+
+
+class _OnlyOwner:
+    def name(self) -> str:
+        return "memory"
+
+    def is_other_alive(self, name: str | None) -> bool:
+        return False
 
 
 class MemoryStore(_OnSQLite):
@@ -43,9 +79,17 @@ class MemoryStore(_OnSQLite):
     def __init__(self) -> None:
         super().__init__()
         self._lock = threading.Lock()
-        self._database = Database(sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False))
+        self._database = Database(
+            sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False), _OnlyOwner()
+        )
         self._database.create_tables()
         weakref.finalize(self, self._database.connection.close)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exception: object) -> None:
+        pass
 
     async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
         with self._lock:
@@ -55,16 +99,15 @@ class MemoryStore(_OnSQLite):
 class _Connection(aiosqlite.Connection):
     """Runs a whole transaction in one trip to aiosqlite's thread."""
 
-    _database: Database
-    _lock: WriteLock
-
     def __init__(self, path: Path) -> None:
         super().__init__(self._open, 64)
         self._path = path
         self._thread.daemon = True  # Or a program that ends without closing its store would hang.
 
     def _open(self) -> sqlite3.Connection:
-        self._database, self._lock = open_file(self._path)
+        from .sqlite_file import open_file
+
+        self._database, self._lock, self._owner = open_file(self._path)
         return self._database.connection
 
     async def open(self) -> None:
@@ -88,6 +131,7 @@ class _Connection(aiosqlite.Connection):
             await self.trip(lambda database: database.connection.close(), (), writes=True)
         finally:
             await self.close()
+            self._owner.close()
             self._lock.close()
 
 
@@ -99,6 +143,8 @@ class SQLiteStore(_OnSQLite):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         super().__init__()
+        if os.name != "posix":
+            raise StoreError("SQLiteStore needs POSIX file locks: Linux, macOS or WSL.")
         if os.fspath(path) in ("", ":memory:"):
             raise StoreError("SQLiteStore needs the path of a file. To keep runs in memory, use MemoryStore().")
         self.path = Path(path).expanduser().resolve()
@@ -115,7 +161,7 @@ class SQLiteStore(_OnSQLite):
         try:
             await asyncio.shield(opening)
         except (sqlite3.Error, OSError) as error:
-            raise explain(self.path, error) from error
+            raise self._explained(error) from error
         except asyncio.CancelledError:
             await outlast([opening])
             if opening.exception() is None:
@@ -140,6 +186,11 @@ class SQLiteStore(_OnSQLite):
     def __exit__(self, *exception: object) -> None:
         block_on(self.__aexit__(), "async with SQLiteStore(...)")
 
+    def _explained(self, error: sqlite3.Error | OSError) -> StoreError:
+        from .sqlite_file import explain
+
+        return explain(self.path, error)
+
     async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
         if self._connection is None:
             raise StoreError(
@@ -148,5 +199,5 @@ class SQLiteStore(_OnSQLite):
         try:
             result: T = await self._connection.trip(method, args, writes)
         except (sqlite3.Error, OSError) as error:
-            raise explain(self.path, error) from error
+            raise self._explained(error) from error
         return result

@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import fcntl
 import os
 import sqlite3
 import time
 from pathlib import Path
 
 from ..errors import StoreError
+from .owners import FileOwner
 from .sql import APPLICATION_ID, FORMAT_VERSION, Database
 
 BUSY_SECONDS = 30.0
@@ -45,31 +47,26 @@ class WriteLock:
     """
 
     def __init__(self, path: Path) -> None:
-        try:
-            import fcntl
-        except ImportError:
-            raise StoreError("SQLiteStore needs POSIX file locks: Linux, macOS or WSL.") from None
-        self._fcntl = fcntl
         self._descriptor = os.open(f"{path}-lock", os.O_RDWR | os.O_CREAT, 0o600)
 
     def __enter__(self) -> None:
         began = time.monotonic()
         while True:
             try:
-                return self._fcntl.flock(self._descriptor, self._fcntl.LOCK_EX | self._fcntl.LOCK_NB)
+                return fcntl.flock(self._descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
                 if time.monotonic() - began > BUSY_SECONDS:
                     raise TimeoutError(_CAUSES["SQLITE_BUSY"]) from None
                 time.sleep(0.0005)
 
     def __exit__(self, *exception: object) -> None:
-        self._fcntl.flock(self._descriptor, self._fcntl.LOCK_UN)
+        fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:
         os.close(self._descriptor)
 
 
-def open_file(path: Path) -> tuple[Database, WriteLock]:
+def open_file(path: Path) -> tuple[Database, WriteLock, FileOwner]:
     """Open the store at `path`, or create it, readable by its owner alone."""
     if path.is_dir():
         raise StoreError(f"The store {str(path)!r} is a folder. Name a file, such as {str(path / 'runs.db')!r}.")
@@ -84,19 +81,21 @@ def open_file(path: Path) -> tuple[Database, WriteLock]:
         with lock:
             connection = _connect(path, "rw")
             undo.callback(connection.close)
-            database = Database(connection)
+            owner = FileOwner(path)
+            owner.sweep()
+            database = Database(connection, owner)
             if new := _is_new(connection, path):
                 path.chmod(0o600)
                 connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
             # A short WAL is soon overwritten in place, which syncs faster than a growing one.
             connection.executescript(
                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL;"
-                " PRAGMA wal_autocheckpoint = 64; PRAGMA journal_size_limit = 4194304;"
+                " PRAGMA wal_autocheckpoint = 64; PRAGMA journal_size_limit = 4194304; PRAGMA secure_delete = ON;"
             )
             if new:
                 database.create_tables()
         undo.pop_all()
-    return database, lock
+    return database, lock, owner
 
 
 def _connect(path: Path, mode: str) -> sqlite3.Connection:

@@ -11,7 +11,7 @@ import aiohttp
 import httpx
 import pytest
 
-from fanin import ItemsFailed, Retry, Retryable, attempts
+from fanin import ItemsFailed, Retry, Retryable, deadline
 from kit.graphs import build, logs
 from kit.runs import failure, forever, raises, statuses, turns
 
@@ -50,7 +50,7 @@ async def swallows_and_goes_on(state):
 
 @pytest.mark.parametrize("node", [forever, swallows_and_returns, swallows_and_goes_on])
 async def test_a_timeout_holds_whatever_the_node_does_with_the_cancel(node, monkeypatch):
-    monkeypatch.setattr(attempts, "CLEANUP_SECONDS", 0.01)
+    monkeypatch.setattr(deadline, "CLEANUP_SECONDS", 0.01)
     error = await failure(one(node, timeout=0.01), TimeoutError)
     assert "'a' took more than its timeout of 0.01 s" in str(error)
 

@@ -1,6 +1,7 @@
 """Tool calls and usage."""
 
 import asyncio
+import io
 import threading
 
 import pytest
@@ -120,3 +121,20 @@ async def test_the_run_totals_what_all_attempts_of_all_steps_report(store):
     run = await app.run({})
     assert run.usage == (await app.get(run.id)).usage == Usage(40, 4, 1.0)
     assert (run.steps[0].usage, run.state["items"]) == (Usage(20, 2, 0.5), [40])
+
+
+class Query:
+    __slots__ = ("_text",)
+
+    def __init__(self, text):
+        self._text = text
+
+
+@pytest.mark.parametrize(("wrap", "made"), [(Query, 2), (lambda text: Query(Query(text)), 2), (io.StringIO, 3)])
+async def test_a_call_never_gets_the_result_of_one_with_other_arguments(wrap, made):
+    async def node(state, ctx):
+        await ctx.call("look", ctx.deps.coroutine, wrap("a" if ctx.attempt == 1 else "b"))
+        if ctx.attempt < 3:
+            raise Retryable
+
+    assert len((await one(node).run({}, deps=Tools())).steps[0].tool_calls) == made

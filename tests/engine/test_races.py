@@ -6,6 +6,7 @@ import random
 import pytest
 
 from fanin import GraphError, Limit, MemoryStore, Retry, Retryable, Wait
+from fanin.events import StepEnded
 from kit.graphs import build, logs
 from kit.runs import forever, returns, statuses, turns
 
@@ -60,6 +61,21 @@ async def test_a_join_goes_ahead_when_no_more_can_come():
     ]
 
 
+@pytest.mark.parametrize(("text", "last"), [("S>l l?l,f f>a,b a+b>j", "f"), ("S>l l?l,a,b a+b>j", "a b")])
+async def test_a_race_may_follow_a_loop(text, last):
+    app = build(text, {"l": ["l", last]}, nodes={"a": forever}, options={"j": {"wait": Wait(first=1)}}).compile()
+    assert (await app.run({})).path[-2:] == ["b", "j"]
+
+
+async def test_a_stream_corrects_a_step_that_had_ended_in_a_losing_arm():
+    nodes = {"a": build("S>p").compile(), "a2": forever, "b": after(30, "b")}
+    app = build("S>a,b a>a2 a2+b>j", nodes=nodes, options={"j": {"wait": Wait(first=1)}}).compile()
+    async with app.stream({}) as stream:
+        told = {event.step_id: event.status async for event in stream if isinstance(event, StepEnded)}
+    assert told == statuses(stream.run)
+    assert told["a#1/p#1"] == "cancelled"
+
+
 async def test_maps_subgraphs_and_queued_steps_lose_too(store, no_task_left):
     limit = Limit(per_second=0.001)
     nodes = {
@@ -73,7 +89,7 @@ async def test_maps_subgraphs_and_queued_steps_lose_too(store, no_task_left):
     run = await app.run({"items": [0, 1]})
     no_task_left()
     assert run.state["log"] == ["a", "j"]
-    assert {status for step_id, status in statuses(run).items() if step_id[0] in "mq"} == {"cancelled"}
+    assert {status for step_id, status in statuses(run).items() if step_id[0] in "mqs"} == {"cancelled"}
     assert statuses(await app.get(run.id)) == statuses(run)
 
 
@@ -127,7 +143,6 @@ async def test_nested_races_in_a_loop_keep_just_one_whole_arm_a_lap_whatever_the
         ("S>a a>j,b b>j", Wait(first=1), "'a' leads straight to it"),
         ("S>a a>j", Wait(first=1), "it is no join"),
         ("S>a,b a>j b>j j?a,E", Wait(first=1), "leads back into an arm"),
-        ("S>f f>a,b f?f,E a>j b>j", Wait(first=1), "runs in a loop that it is not part of"),
         ("S>a,b a>j b>j", Wait(first=3), "only 2 arms"),
         ("S>a,b a>j b>j", Wait(), "needs first= or grace="),
     ],

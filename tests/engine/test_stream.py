@@ -212,3 +212,37 @@ async def test_a_runs_timeout_passes_by_fallbacks(store, no_task_left):
     no_task_left()
     assert "its timeout of 0.1 s" in str(error)
     assert (await app.get(error.run.id)).status == "failed"
+
+
+async def test_a_drain_waits_for_no_backoff_no_entry_and_no_slot_that_will_not_be_used(no_task_left):
+    release, limit = asyncio.Event(), Limit(concurrency=1)
+
+    async def slow(state):
+        await release.wait()
+
+    options = {"a": {"limit": limit, "retry": Retry(initial=600, max_wait=600)}, "c": {"limit": limit}}
+    graph = build("S>a,b b>c", nodes={"a": raises(Retryable(after=200)), "b": slow}, options=options)
+    app = graph.compile(limit=Limit(concurrency=1))
+    runs = asyncio.gather(app.run({}), app.run({}))
+    await turns()
+    drain = asyncio.create_task(app.drain())
+    await turns()
+    release.set()
+    await drain
+    assert [(run.status, run.path) for run in await runs] == [("stopped", ["b"]), ("stopped", [])]
+    no_task_left()
+    assert not limit._lanes
+
+
+async def test_a_stalled_reader_holds_few_tasks_and_no_slots():
+    async def item(state, item):
+        await turns(1)
+
+    limit, before = Limit(concurrency=2), len(asyncio.all_tasks())
+    options = {"m": {"each": "items", "limit": limit}, "n": {"each": "items"}}
+    app = build("S>m,n", nodes={"m": item, "n": item}, options=options).compile()
+    async with app.stream({"items": [0] * 3000}) as stream:
+        await turns(500)
+        assert len(asyncio.all_tasks()) - before <= 3
+        assert (await app.run({"items": [0]})).status == "done"
+        assert len([event async for event in stream]) == 4 * 3001 + 1

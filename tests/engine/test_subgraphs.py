@@ -188,3 +188,36 @@ async def test_max_steps_counts_items_and_the_steps_of_subgraphs():
 def test_a_graph_that_was_not_compiled_is_named():
     with pytest.raises(GraphError, match="Compile it first"):
         build("S>sub", nodes={"sub": build("S>p"), "x": logs("x")}).compile()
+
+
+async def test_a_retry_that_fails_before_a_step_restarts_loses_nothing_of_that_step():
+    paid, tries = [], []
+
+    async def fails_twice(state):
+        tries.append(1)
+        if len(tries) == 1:
+            await turns(50)
+        if len(tries) < 3:
+            raise Retryable
+
+    async def pays(state, item=None, *, ctx):
+        async def pay():
+            paid.append(item)
+
+        await ctx.call("pay", pay)
+        if len(tries) < 3:
+            await forever(state)
+
+    inner = build("S>a,b,m", nodes={"a": fails_twice, "b": pays, "m": pays}, options={"m": {"each": "items"}})
+    await around(inner, retry=Retry(initial=0)).run({"items": [1]})
+    assert paid == [None, 1]
+
+
+async def test_a_field_with_a_reducer_only_in_the_parent_hands_back_its_last_value():
+    class Plain(TypedDict):
+        log: list[str]
+
+    nodes = {"p": returns({"log": ["draft"]}), "q": returns({"log": ["final"]})}
+    assert (await around(build("S>p p>q", schema=Plain, nodes=nodes)).run({})).state["log"] == ["a", "final", "z"]
+    inner = build("S>p", schema=Plain, nodes={"p": lambda state: {"log": [*state["log"], "p"]}})
+    assert "items that it inherited" in str(await failure(around(inner), BadWrite))

@@ -160,3 +160,16 @@ async def test_a_stream_that_is_left_early_ends_every_span_and_none_as_an_error(
     assert {name: span.status.is_ok for name, span in provider.spans.items()} == dict.fromkeys(
         [RUN, "sub#1", "sub#1/p#1"], True
     )
+
+
+async def test_a_pause_ends_every_span_and_none_as_an_error(provider, store):
+    inner = build("S>p", nodes={"p": lambda state, ctx: ctx.ask("ok?")}).compile()
+    await build("S>sub", nodes={"sub": inner}).compile(store=store, tracer_provider=provider).run({})
+    assert {name: span.status.is_ok for name, span in provider.spans.items()} == dict.fromkeys(
+        [RUN, "sub#1", "sub#1/p#1"], True
+    )
+    assert (
+        provider.spans["sub#1/p#1"].attributes["fanin.step.status"]
+        == provider.spans[RUN].attributes["fanin.run.status"]
+        == "paused"
+    )
