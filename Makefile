@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUBPACKAGES := $(wildcard cli evals examples nodes tracing)
 
-.PHONY: demo serve test test-services lint bench pins
+.PHONY: demo serve test test-kills test-services lint bench pins
 
 demo: .venv/.fanin
 	$(BIN)/fanin demo $(ARGS)
@@ -14,6 +14,9 @@ serve: .venv/.service
 
 test: .venv/.test
 	$(BIN)/pytest $(ARGS)
+
+test-kills: .venv/.test
+	KILLS=$(or $(KILLS),1000) $(BIN)/pytest tests/engine/test_kills.py -s --timeout 0 $(ARGS)
 
 test-services: .venv/.test
 	$(BIN)/pytest -m services -v $(ARGS)
