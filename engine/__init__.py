@@ -30,7 +30,9 @@ from .errors import (
     StepLimit,
     StoreError,
 )
-from .graph import NodeSpec, StateGraph
+from .fields import Secret
+from .graph import NodeOptions, NodeSpec, StateGraph
+from .hooks import Hooks
 from .limit import Limit
 from .options import Stall, Wait
 from .reducers import Overwrite, append, last, merge, once
@@ -57,6 +59,7 @@ __all__ = [
     "FaninError",
     "GraphChanged",
     "GraphError",
+    "Hooks",
     "ItemsFailed",
     "KeyReused",
     "Limit",
@@ -64,6 +67,7 @@ __all__ = [
     "MemoryStore",
     "MergeError",
     "MissingArrival",
+    "NodeOptions",
     "NodeSpec",
     "NotFound",
     "Overloaded",
@@ -77,6 +81,7 @@ __all__ = [
     "RunFailed",
     "RunInfo",
     "SQLiteStore",
+    "Secret",
     "Send",
     "Stall",
     "Stalled",

@@ -13,6 +13,7 @@ from . import starting
 from .archive import Archive
 from .blocking import block_on
 from .errors import BadInput, StoreError
+from .hooks import Hooks
 from .lifecycle import LiveRun
 from .plan import Plan
 from .questions import NO_ANSWER
@@ -24,6 +25,7 @@ from .stores.rows import checked_name
 from .stream import Stream
 
 if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
     from .stores.store import Store
@@ -39,19 +41,27 @@ class App(Generic[State]):
         plan: Plan,
         store: Store | None,
         tracer_provider: TracerProvider | None,
+        meter_provider: MeterProvider | None,
         trace_values: bool,
+        hooks: Hooks | None = None,
     ) -> None:
         self.plan = plan
         self.limit = plan.limit
         self.live: set[LiveRun] = set()
         self.draining = False
         self.tracer_provider = tracer_provider
+        self.meter_provider = meter_provider
         self.trace_values = trace_values
+        self.hooks = hooks
         self.archive = None if store is None else Archive(store, plan)
 
     @property
     def name(self) -> str:
         return self.plan.name
+
+    def using(self, *, store: Store | None, hooks: Hooks | None = None) -> App[State]:
+        """The same graph on another store, and with `hooks` for a test."""
+        return App(self.plan, store, self.tracer_provider, self.meter_provider, self.trace_values, hooks)
 
     async def run(
         self,
@@ -126,12 +136,13 @@ class App(Generic[State]):
         at: str,
         update: Mapping[str, Any] | None = None,
         new_id: str | None = None,
+        renamed: Mapping[str, str] | None = None,
         deps: Any = None,
         timeout: Seconds | None = None,
     ) -> Run[State]:
         """A new run that keeps every step that didn't follow from the step `at`, adds `update` there, and goes on."""
         live = LiveRun(self, _run_id(new_id), deps, timeout)
-        return await starting.fork(live, checked_name("run_id", run_id), at, update or {})
+        return await starting.fork(live, checked_name("run_id", run_id), at, update or {}, renamed)
 
     async def recover(self, *, deps: Any = None, every: Seconds | None = None) -> list[Run[State]]:
         """Continue the runs that crashed, were drained, or whose question has expired, and give them, failed or not.

@@ -7,7 +7,7 @@ import hashlib
 from collections.abc import Mapping
 
 from . import hints
-from .errors import BadWrite, GraphError, NotFound, RunBusy, StoreError
+from .errors import BadInput, BadWrite, GraphError, NotFound, RunBusy, StoreError
 from .frozen import Watched, freeze
 from .plan import Plan
 from .reading import Reading, explaining
@@ -52,6 +52,9 @@ class Archive:
         self, run_id: str, watched: Watched, *, to_resume: bool = False, renamed: Mapping[str, str] | None = None
     ) -> Reading:
         """`to_resume`: the reading may begin at the run's mark."""
+        names = {node.name for member in self.plan.family for node in member.nodes} if renamed else ()
+        if renamed and not (isinstance(renamed, Mapping) and all(new in names for new in renamed.values())):
+            raise BadInput(f"renamed= is a dict of a node's old name to one that the graph has now, not {renamed!r}.")
         from_mark = self.graph.digest if to_resume and not renamed else None
         return await read(self.store, run_id, self.plan, self.codec, watched, from_mark, renamed)
 

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import asyncio
-import inspect
 import logging
+from collections.abc import Awaitable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 from opentelemetry import trace
@@ -17,7 +17,6 @@ from .routing import by_error
 from .steps import LiveStep
 from .streaming import Hold
 from .subgraphs import run_subgraph
-from .threads import in_thread
 from .tracing.errors import describe
 from .tracing.events import StepRetrying
 from .tracing.records import Retried
@@ -47,14 +46,10 @@ async def attempt(execution: Execution, step: LiveStep, function: Function, args
             ctx._hold = hold
     deadline = None if node.timeout is None or node.outside else Deadline(node.timeout, step, hold)
     try:
-        if graph is not None:
-            return await run_subgraph(execution, step, graph, hold)
-        result = function(args, ctx) if function.is_async else await in_thread(function, args, ctx)
-        if hold is not None and inspect.iscoroutine(result):
-            return await hold.pace(result)
-        if function.is_async or (result is not None and type(result) is not dict and inspect.isawaitable(result)):
-            return await result
-        return result
+        if execution.hooks is not None and function is node.body:
+            ctx = ctx or Context(execution, step)
+            return await execution.hooks.attempt(ctx, lambda: _call(execution, step, function, args, ctx, hold))
+        return await _call(execution, step, function, args, ctx, hold)
     finally:
         expired = deadline is not None and deadline.close()
         if limit is not None:
@@ -71,7 +66,23 @@ async def attempt(execution: Execution, step: LiveStep, function: Function, args
         if expired and node.timeout is not None:
             if execution.spans is not None:
                 execution.spans.timeout(trace.get_current_span(), len(step.retries) + 1, node.timeout)
+            if execution.monitored is not None:
+                execution.monitored.timeout(step)
             raise TimeoutError(f"{node.name!r} took more than its timeout of {node.timeout:g} s.")
+
+
+def _call(
+    execution: Execution,
+    step: LiveStep,
+    function: Function,
+    args: tuple[Any, ...],
+    ctx: Context | None,
+    hold: Hold | None,
+) -> Awaitable[Any]:
+    if step.node.graph is not None and function is step.node.body:
+        return run_subgraph(execution, step, step.node.graph, hold)
+    running: Coroutine[Any, Any, Any] = function(args, ctx) if function.is_async else function.in_thread(args, ctx)
+    return running if hold is None else hold.pace(running)
 
 
 async def recover(execution: Execution, step: LiveStep, args: tuple[Any, ...], error: Exception) -> Any:
@@ -82,11 +93,15 @@ async def recover(execution: Execution, step: LiveStep, args: tuple[Any, ...], e
         execution.check_going(step)
         if execution.spans is not None:
             execution.spans.retry(trace.get_current_span(), len(step.retries) + 1, error, delay)
+        if execution.monitored is not None:
+            execution.monitored.retry(step, error, delay)
         if execution.run.channel is not None:
             event = StepRetrying(execution.prefix + step.id, node.name, len(step.retries) + 1, describe(error), delay)
             execution.run.channel.put(event)
         step.retries = [*step.retries, Retried(describe(error), delay)]
-        await execution.run.unless_drained(lambda: asyncio.sleep(delay))
+        await execution.run.unless_drained(
+            lambda: (execution.hooks.back_off if execution.hooks else asyncio.sleep)(delay)
+        )
 
     if node.retry is not None:
         try:
@@ -108,7 +123,6 @@ async def recover(execution: Execution, step: LiveStep, args: tuple[Any, ...], e
             second.add_note(f"Raised by the fallback, after {describe(error)}")
             raise
     step.status, step.error = "degraded", error
-    logger.warning(
-        "Step %s of run %r used its fallback after %r", execution.prefix + step.id, execution.run.id, describe(error)
-    )
+    reason = execution.run.redactor.text(describe(error))
+    logger.warning("Step %s of run %r used its fallback after %r", execution.prefix + step.id, execution.run.id, reason)
     return result

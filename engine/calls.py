@@ -38,6 +38,10 @@ class _Call:
         self._started, self._began = time(), perf_counter()
         self._results = ctx._memo().results
         self.known = self._key in self._results
+        hooks = ctx._execution.hooks
+        if not self.known and hooks is not None and (recalled := hooks.recall(ctx, name, self._key)) is not None:
+            self._keep(recalled[0])
+            self.known = True
 
     def result(self) -> Any:
         return thaw(self._results[self._key])
@@ -48,11 +52,14 @@ class _Call:
         with contextlib.nullcontext() if spans is None else spans.tool(self._name):
             yield
 
-    async def succeeded(self, result: Any) -> None:
+    def _keep(self, result: Any) -> None:
         # A frozen copy: the node may go on to change the result that it was given.
         kept = freeze(result, f"the result of {self._name}", {})
         self._record("done", None, kept)
         self._results[self._key] = kept
+
+    async def succeeded(self, result: Any) -> None:
+        self._keep(result)
         if (recorder := self._ctx._execution.recorder) is not None:
             await recorder.journal.committed()
 
@@ -127,11 +134,12 @@ async def invoke(ctx: Context, fn: Callable[..., Any], args: tuple[Any, ...], ti
     function = _function(fn, len(args)) if isinstance(fn, Hashable) else _function.__wrapped__(fn, len(args))
     deadline = None if timeout is None else Deadline(timeout, ctx._step, ctx._hold)
     try:
-        result = function(args, ctx) if function.is_async else await in_thread(function, args, ctx)
-        return await result if inspect.isawaitable(result) else result
+        return await (function(args, ctx) if function.is_async else function.in_thread(args, ctx))
     finally:
         if deadline is not None and deadline.close():
             ctx._execution.check_going(ctx._step)
+            if ctx._execution.monitored is not None:
+                ctx._execution.monitored.timeout(ctx._step)
             raise TimeoutError(f"A call of {ctx.node!r} took more than its timeout of {timeout:g} s.")
 
 
@@ -141,16 +149,15 @@ def _function(fn: Callable[..., Any], arguments: int) -> Function:
 
 
 async def intend(ctx: Context, key: str, operation: str, arguments: Any) -> Intent:
-    intention = Intention(
-        checked_name("idempotency key", key), fingerprint((operation, arguments), ctx.deps), ctx.run_id
-    )
+    intention = Intention(checked_name("idempotency key", key), fingerprint((operation, arguments), ctx.deps), ctx.key)
     await _recorder(ctx).intend(intention)
+    assert intention.found is not None
     if intention.found_digest != intention.digest:
         raise KeyReused(
             f"{ctx.node!r} has an idempotency key that was used before, for another operation or other arguments."
-            " Nothing was sent. Make the key differ whenever the write does, or narrow the arguments to what is sent."
+            " That write may have been made; this one was not sent. Make the key differ whenever the write does, or"
+            " narrow the arguments to what is sent."
         )
-    assert intention.found is not None
     return intention.found
 
 

@@ -11,12 +11,13 @@ from collections.abc import Callable, Iterator
 from .commands import END
 from .errors import GraphChanged, listed
 from .execution import Execution
+from .history import last_writer
 from .past import entered
 from .plan import Plan
 from .reading import Reading
 from .replay import Mismatch, replay
 from .schema import Values
-from .shaping import shape_of
+from .shaping import other_reducers, shape_of
 from .steps import LiveStep
 from .tracing.shape import GraphShape, Shape
 
@@ -52,6 +53,12 @@ def _fit(
     for step in past.finished:
         if unknown := [name for name in step.writes if not plan.schema.has(name)]:
             raise Mismatch(unknown[0])
+    for name in other_reducers(plan.schema, was):
+        # A first write comes out the same under any reducer, and a conflict is mended by merging again.
+        mended = (reading.end.error or "").startswith("Conflict") and repr(name) in (reading.end.error or "")
+        writers = {step.parents: step for step in past.finished if name in step.writes}
+        if not mended and any(base.get(name) or last_writer(parents, name) for parents in writers):
+            raise Mismatch(name)
     followers: dict[LiveStep, set[str]] = {}
     for step in (*past.finished, *past.unfinished):
         for parent in step.parents:
@@ -120,6 +127,9 @@ def _differences(was: Shape, now: Shape, old: int, new: int, path: str, seen: se
         for verb, names in (("gone", set(one) - set(other)), ("new", set(other) - set(one))):
             if names:
                 yield f"the {what} {listed(path + name for name in sorted(names))} is {verb}"
+    for name, kind in after.fields.items():
+        if before.fields.get(name, kind) != kind:
+            yield f"the field {path + name!r} has another reducer"
     common = set(before.nodes) & set(after.nodes)
     for verb, edges in (("gone", set(before.edges) - set(after.edges)), ("new", set(after.edges) - set(before.edges))):
         for source, target in sorted({(edge.source, edge.target) for edge in edges}):

@@ -18,6 +18,7 @@ from .options import Stall, Wait
 from .plan import Node, Plan, Router
 from .retry import Retry, is_count, is_duration, is_error_type, seconds
 from .schema import Schema, Values
+from .tracing.errors import printable
 
 Targets = Collection[str] | Mapping[Any, str]
 
@@ -29,6 +30,7 @@ class Declared:
     defaults: dict[str, Any]
     max_steps: int | None
     inputs: Collection[str] | None
+    version: str | int | None
     nodes: list[tuple[str, Any, dict[str, Any], bool]] = field(default_factory=list)
     edges: list[tuple[list[Any], str]] = field(default_factory=list)
     routers: list[tuple[str, Any, Targets | None]] = field(default_factory=list)
@@ -83,6 +85,7 @@ class _Compiler:
         plan.max_steps, plan.types, plan.limit = declared.max_steps, tuple(types), limit
         if declared.max_steps is not None and not is_count(declared.max_steps):
             self.problems.append(f"max_steps must be a whole number from 1, not {declared.max_steps!r}.")
+        plan.version = None if declared.version is None else printable(str(declared.version))
         if declared.inputs is not None:
             plan.inputs = self._fields(declared.inputs, "inputs=")
         if plan.depth > MAX_NESTING:

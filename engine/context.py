@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from . import calls, questions, renaming
 from .errors import BadWrite, FailedItem, ItemsFailed, listed
 from .frozen import freeze
+from .hooks import Hooks
 from .memo import Memo
 from .retry import Seconds
 from .steps import LiveStep, Suspended
@@ -175,6 +176,15 @@ class Context:
     def timeout(self) -> float | None:
         """The node's `timeout`, in seconds."""
         return self._step.node.timeout
+
+    @property
+    def hooks(self) -> Hooks:
+        """A node that writes to the outside makes its requests through `hooks.outside`, so that tests can stand in."""
+        return self._execution.hooks or Hooks()
+
+    def masked(self, text: str) -> str:
+        """`text` fit for a log: without the run's secrets, and anything that the filter recognises."""
+        return self._execution.run.redactor.text(text)
 
     def will_retry(self, error: Exception) -> bool:
         """Whether raising `error` now would lead to another attempt."""

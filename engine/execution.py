@@ -20,6 +20,7 @@ from .frozen import freeze
 from .functions import Function
 from .limit import Limit
 from .limited import Limited
+from .monitored import Monitored
 from .past import Entrance, Past
 from .plan import Plan
 from .races import RacingScheduler
@@ -30,6 +31,7 @@ from .schema import Values
 from .steps import PLAIN, LiveStep, Suspended
 from .streaming import Hold, Streaming
 from .traced import Traced
+from .tracing.errors import printable
 from .workers import Guests, Workers
 
 if TYPE_CHECKING:
@@ -48,6 +50,7 @@ class Execution:
     hold: Hold | None = None
     limited: Limited | None = None
     streaming: Streaming | None = None
+    monitored: Monitored | None = None
     failed: tuple[str, LiveStep] | None = None
     """The step whose error ends the run, with the prefix of its id."""
     steps = 0
@@ -61,6 +64,8 @@ class Execution:
         self.watched = run.watched
         self.recorder = run.recorder
         self.spans = run.spans
+        self.hooks = run.app.hooks
+        self.notes = run.recorder is not None or run.log is not None
         self.scheduler = (RacingScheduler if plan.has_waits else Scheduler)(plan, run.watched)
         self.unfinished: dict[LiveStep, None] = {}
         """Steps that were given up, and those whose items are out."""
@@ -103,11 +108,17 @@ class Execution:
                 keep_unstarted(self)
             for close in closers:
                 close()
-            self.streaming = self.limited = None
+            self.streaming = self.limited = self.monitored = None
 
     def _layers(self) -> tuple[Perform, list[Callable[[], None]]]:
         perform: Perform = self._perform
         closers = []
+        if self.run.app.plan.secrets:
+            perform = self._learning(perform)
+        if self.run.log is not None or self.run.meters is not None:
+            monitored = self.monitored = Monitored(self.plan.name, self.prefix, self.run.log, self.run.meters, perform)
+            perform = monitored.perform
+            closers.append(monitored.close)
         if self.spans is not None:
             traced = Traced(self.spans, self.prefix, perform)
             perform = traced.perform
@@ -148,6 +159,20 @@ class Execution:
 
         return committing
 
+    def _learning(self, perform: Perform) -> Perform:
+        learn = self.run.redactor.learn
+
+        async def learning(step: LiveStep) -> Sequence[LiveStep]:
+            for seen in (step.values, *(step.args or ())):
+                if isinstance(seen, dict):
+                    learn(seen)
+            try:
+                return await perform(step)
+            finally:
+                learn(step.writes)
+
+        return learning
+
     def _counting(self, perform: Perform) -> Perform:
         def counting(step: LiveStep) -> Awaitable[Sequence[LiveStep]]:
             for budget in self.budgets if step.calls and step.inner is None else ():
@@ -172,8 +197,9 @@ class Execution:
             if step.calls:
                 step.started = time()
                 args = step.args or (values if node.view is None else node.view(values),)
+                direct = node.direct if self.hooks is None else None
                 try:
-                    result = await (node.direct(*args) if node.direct else attempt(self, step, node.body, args))
+                    result = await (direct(*args) if direct else attempt(self, step, node.body, args))
                 except Exception as error:
                     result = await recover(self, step, args, error)
                 if self.workers.stopping or step.dropped:
@@ -197,12 +223,15 @@ class Execution:
             route = step.chosen or node.route
             if node.chooses and step.chosen is None and owner is None:
                 choices = []
+                read: dict[str, None] | None = {} if self.notes else None
                 for router in node.routers:
                     if after is None:
                         after = history.after(self.schema, step, values, self.watched)
-                    choice = self._call_on_loop(router.fn, step, after)
+                    choice = self._call_on_loop(router.fn, step, after, read)
                     choices.append(choice if type(choice) is str else await self._settled(step, choice))
                 route = routing.by_routers(step, choices, self.watched)
+                if read:
+                    step.chosen_on = [printable(name) for name in read if self.schema.has(name)]
             step.duration = perf_counter() - began
             if self.recorder is not None:
                 self.recorder.ended(self.prefix, step, route)
@@ -232,7 +261,7 @@ class Execution:
             if earlier is not None and earlier.sent is not None:
                 step.sent = earlier.sent
             else:
-                given = await self._settled(step, self._call_on_loop(each, step, step.values))
+                given = await self._settled(step, self._call_on_loop(each, step, step.values, None))
                 step.sent = freeze(list(_items(step, given, "its function")), "each", self.watched)
         arguments = self.item_arguments(step)
         if self.recorder is not None and earlier is None:
@@ -272,8 +301,11 @@ class Execution:
                 step.status, step.error = "failed", failed.error
         del self.unfinished[step]
 
-    def _call_on_loop(self, function: Any, step: LiveStep, values: Values) -> Any:
-        state = values if self.schema.view is None else self.schema.view(values)
+    def _call_on_loop(self, function: Any, step: LiveStep, values: Values, read: dict[str, None] | None) -> Any:
+        if read is not None:
+            state = self.schema.noting(values, read)
+        else:
+            state = values if self.schema.view is None else self.schema.view(values)
         return function((state,), Context(self, step)) if function.wants_ctx else function.fn(state)
 
     async def _settled(self, step: LiveStep, result: Any) -> Any:

@@ -24,6 +24,10 @@ _EMPTY: dict[Any, Any] = {
 }
 
 
+class Secret:
+    """Marks a field whose value is masked in spans, logs and reports: `Annotated[str, Secret]`."""
+
+
 class Field:
     """`kind` is "plain", "custom" or the name of a built-in reducer."""
 
@@ -34,6 +38,7 @@ class Field:
         if len(members) == 1 and members[0][0] is not self.hint:
             metadata = members[0][1] + metadata  # `Annotated[list, add] | None` has a reducer too.
         self.reducers: list[Reducer] = [item for item in metadata if _is_reducer(item)]
+        self.secret = hints.marked(annotation, Secret)
         self.reducer = self.reducers[-1] if self.reducers else None
         self.kind = "plain" if self.reducer is None else _name_of(self.reducer)
         self.reduces = self.reducer is not None and self.reducer is not once

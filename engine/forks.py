@@ -14,7 +14,9 @@ from .stores.entries import Amended, Begin, End, Entry, Intended, Outcome, Raced
 from .stores.rows import StoredRun
 
 
-def forked(reading: Reading, run_id: str, at: str, update: Mapping[str, Any], codec: Codec) -> StoredRun:
+def forked(
+    reading: Reading, run_id: str, at: str, update: Mapping[str, Any], renamed: Mapping[str, str] | None, codec: Codec
+) -> StoredRun:
     """The fork as if it had been stored, and stopped."""
     level, step = reading.find(at)
     if step.dropped or (step.route is None and step.parents) or (update and step.status == "skipped"):
@@ -28,12 +30,13 @@ def forked(reading: Reading, run_id: str, at: str, update: Mapping[str, Any], co
     node = level.graph.plan.by_name.get(step.node.name) if level.graph.plan else None
     reroute = bool(node and node.routers) and step.chosen is None and step.owner is None
 
-    gone, reopened = _after(level, step, at.removesuffix(step.id))
+    gone, reopened = _after(level, step, at.removesuffix(step.id), reroute)
     entries = []
     for entry, data in zip(reading.entries, reading.stored.entries, strict=True):
         if isinstance(entry, Begin):  # With its thread's state, since it leaves the thread.
             assert reading.past.base is not None
-            data = encode(Begin(codec.tag_fields(dict(reading.input)), codec.tag_fields(dict(reading.past.base))))
+            input, base = (codec.tag_fields(dict(values)) for values in (reading.input, reading.past.base))
+            data = encode(Begin(input, base, entry.version))
         elif isinstance(entry, Resumed):
             kept = {
                 key: names for key, names in entry.rerouted.items() if not _within(key, gone) and key not in reopened
@@ -42,12 +45,14 @@ def forked(reading: Reading, run_id: str, at: str, update: Mapping[str, Any], co
         elif not _stays(entry, gone, reopened, at if reroute else ""):
             continue
         entries.append(data)
+    if renamed:
+        entries.append(encode(Resumed(dict(renamed))))
     entries.append(encode(Amended(at, writes, reroute)))
     info = replace(reading.stored.info, id=run_id, thread=None, status="stopped")
     return StoredRun(0, info, reading.stored.graph, None, None, False, entries, len(entries))
 
 
-def _after(level: Level, step: LiveStep, prefix: str) -> tuple[set[str], set[str]]:
+def _after(level: Level, step: LiveStep, prefix: str, reroute: bool) -> tuple[set[str], set[str]]:
     """The ids of the steps that followed from `step`, and of those that it is a part of, which must end again."""
     gone: set[str] = set()
     reopened: set[str] = set()
@@ -55,11 +60,16 @@ def _after(level: Level, step: LiveStep, prefix: str) -> tuple[set[str], set[str
         if step.owner is not None:
             step = step.owner
             reopened.add(prefix + step.id)
-        later = {step}
-        for other in (*level.finished, *level.unfinished):
-            if other.owner is None and not later.isdisjoint(other.parents):
+        nodes = level.graph.plan.by_name if level.graph.plan else {}
+        later, live = {step}, 0
+        for other in (other for other in (*level.finished, *level.unfinished) if other.owner is None):
+            node = nodes.get(other.node.name, other.node)
+            # A join follows from a step that it waited for, also if that step then led elsewhere.
+            if other is not step and (live & node.mask or not later.isdisjoint(other.parents)):
                 later.add(other)
                 gone.add(prefix + other.id)
+            if other in later and (other is not step or reroute or reopened):
+                live |= 1 << node.group
         if level.host is None:
             return gone, reopened
         level, step = level.host

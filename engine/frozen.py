@@ -43,7 +43,7 @@ class _Frozen:
         return repr(self._thawed(self))
 
     def __init_subclass__(cls, refuses: str) -> None:
-        cls._thawed = cls.__bases__[1]
+        cls._thawed = cls.__mro__[-2]
         for method in refuses.split():
             setattr(cls, method, cls._refuse)
 
@@ -92,7 +92,7 @@ def freeze(value: Any, field: str, watched: Watched, depth: int = 0) -> Any:
                 depth += 1
                 return FrozenList([x if id(x) in watched else freeze(x, field, watched, depth) for x in value])
         return FrozenList(value)
-    if kind is dict:
+    if kind is dict or isinstance(value, FrozenDict):
         frozen = FrozenDict(value)
         for key, item in value.items():
             if type(item) not in SETTLED:

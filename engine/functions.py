@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import hints
+from .threads import in_thread
 
 
 def _routine(fn: Any) -> Any:
@@ -59,6 +60,11 @@ class Function:
 
     def __call__(self, args: tuple[Any, ...], ctx: object) -> Any:
         return self._call(self.fn, args, ctx) if self.wants_ctx else self.fn(*args)
+
+    async def in_thread(self, args: tuple[Any, ...], ctx: object) -> Any:
+        """A sync function may return something to await, as a lambda around an async one does."""
+        result = await in_thread(self, args, ctx)
+        return await result if type(result) is not dict and inspect.isawaitable(result) else result
 
     def _call(self, fn: Callable[..., Any], args: tuple[Any, ...], ctx: object) -> Any:
         if self._ctx_place is None:

@@ -12,6 +12,7 @@ from .options import Stall, Wait
 from .retry import Retry, Seconds
 
 if TYPE_CHECKING:
+    from opentelemetry.metrics import MeterProvider
     from opentelemetry.trace import TracerProvider
 
     from .stores.store import Store
@@ -58,12 +59,16 @@ class NodeSpec:
         self.outside = outside
         self.options = options
 
+    def options_for(self, name: str) -> NodeOptions:
+        """Override this where the options depend on the node's name."""
+        return self.options
+
 
 class StateGraph(Generic[State]):
     """Nodes and edges over a state: a TypedDict, a dataclass, a pydantic model or `dict`.
 
     `timeout` and `retry` are defaults for every node but subgraphs. A run fails rather than take more than `max_steps`
-    steps. `inputs` are the only fields that a run's input may have.
+    steps. `inputs` are the only fields that a run's input may have. `version` is stored with each run.
     """
 
     def __init__(
@@ -75,8 +80,9 @@ class StateGraph(Generic[State]):
         retry: Retry | None = None,
         max_steps: int | None = None,
         inputs: Collection[str] | None = None,
+        version: str | int | None = None,
     ) -> None:
-        self._declared = Declared(schema, name, {"timeout": timeout, "retry": retry}, max_steps, inputs)
+        self._declared = Declared(schema, name, {"timeout": timeout, "retry": retry}, max_steps, inputs, version)
 
     def add_node(self, name: str, fn: Callable[..., Any] | App[Any] | NodeSpec, **options: Unpack[NodeOptions]) -> Self:
         """`fn(state)`, async or not, returns a dict of writes, a `Command` or None. It may also take `ctx`.
@@ -85,7 +91,7 @@ class StateGraph(Generic[State]):
         """
         spec = fn if isinstance(fn, NodeSpec) else NodeSpec(fn)
         body = spec.fn.plan if isinstance(spec.fn, App) else spec.fn
-        self._declared.nodes.append((name, body, {**spec.options, **options}, spec.outside))
+        self._declared.nodes.append((name, body, {**spec.options_for(name), **options}, spec.outside))
         return self
 
     def add_edge(self, source: str | Sequence[str], target: str) -> Self:
@@ -108,11 +114,15 @@ class StateGraph(Generic[State]):
         types: Iterable[type] = (),
         limit: Limit | None = None,
         tracer_provider: TracerProvider | None = None,
+        meter_provider: MeterProvider | None = None,
         trace_values: bool = False,
     ) -> App[State]:
         """Check the graph, and make what runs it. With no `store`, nothing is saved.
 
         `types` are classes that the store must save but the schema doesn't name. `limit` guards the entry of each new
-        run. Spans go to `tracer_provider`, or else the global one, and carry values only with `trace_values`.
+        run. Spans and metrics go to the global providers unless given others. Spans carry values only with
+        `trace_values`.
         """
-        return App(compile_plan(self._declared, list(types), limit), store, tracer_provider, trace_values)
+        return App(
+            compile_plan(self._declared, list(types), limit), store, tracer_provider, meter_provider, trace_values
+        )

@@ -8,7 +8,7 @@ import sys
 import types
 import typing
 from collections import abc
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 Test = Callable[[Any], bool]
@@ -84,22 +84,29 @@ def literals(hint: Any) -> list[Any]:
 
 def classes(hints: Iterable[Any]) -> set[type]:
     """Every class that `hints` name, also through the fields of those classes."""
-    found: set[type] = set()
+    return {cls for hint, _ in _parts(hints) if isinstance(cls := get_origin(hint) or hint, type)}
+
+
+def marked(hint: Any, marker: type) -> bool:
+    """Whether `hint`, or any part of it, has `marker` or an instance of it in an `Annotated`."""
+    return any(item is marker or isinstance(item, marker) for _, metadata in _parts([hint]) for item in metadata)
+
+
+def _parts(hints: Iterable[Any]) -> Iterator[tuple[Any, list[Any]]]:
     seen: dict[int, Any] = {}
     pending = list(hints)
     while pending:
-        hint = unwrap(pending.pop())[0]
-        if id(hint) in seen:
-            continue
-        seen[id(hint)] = hint
-        cls = get_origin(hint) or hint
-        pending += map(type, get_args(hint)) if cls is Literal else get_args(hint)
-        if isinstance(cls, type) and cls not in found:
-            found.add(cls)
-            if _has_fields(cls):
+        hint, metadata = unwrap(pending.pop())
+        yield hint, metadata
+        if id(hint) not in seen:
+            seen[id(hint)] = hint
+            cls = get_origin(hint) or hint
+            pending += map(type, get_args(hint)) if cls is Literal else get_args(hint)
+            if cls is not hint:
+                pending.append(cls)
+            elif isinstance(cls, type) and _has_fields(cls):
                 with contextlib.suppress(NameError):
                     pending += field_hints(cls).values()
-    return found
 
 
 def _has_fields(cls: type) -> bool:

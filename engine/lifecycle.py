@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Sequence
+import logging
+from collections.abc import Awaitable, Callable, Coroutine, Sequence
+from time import perf_counter
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from opentelemetry import context as otel
@@ -24,9 +26,13 @@ from .steps import Suspended
 from .stores.commits import Refused
 from .stores.rows import Standing
 from .streaming import Channel
+from .tracing import logs
 from .tracing.errors import FaninError, describe
+from .tracing.logs import StepLog
+from .tracing.metrics import Instruments, instruments
 from .tracing.records import Usage
-from .tracing.spans import Spans
+from .tracing.redaction import Redactor
+from .tracing.spans import Spans, tracer_of
 from .workers import Workers, outlast
 
 if TYPE_CHECKING:
@@ -46,6 +52,8 @@ class LiveRun:
     loop: asyncio.AbstractEventLoop
     recorder: Recorder | None = None
     spans: Spans | None = None
+    log: StepLog | None = None
+    meters: Instruments | None = None
     trace_id: str | None = None
     channel: Channel | None = None
     result: Run[Any] | None = None
@@ -57,6 +65,7 @@ class LiveRun:
     queued = 0.0
     """Seconds spent at the entry."""
     _cancelled = False
+    _redactor: Redactor | None = None
     _waits: set[asyncio.Task[Any]] | None = None
     _workers: Workers[Any] | None = None
     _watchers: tuple[Callable[[], object], ...] | None = ()
@@ -72,6 +81,12 @@ class LiveRun:
         self.draining = False
         self.watched: Watched = {}
         self.limited: set[Limited] = set()
+
+    @property
+    def redactor(self) -> Redactor:
+        if self._redactor is None:
+            self._redactor = Redactor(self.app.plan.secrets)
+        return self._redactor
 
     def __enter__(self) -> None:
         self.loop = asyncio.get_running_loop()
@@ -140,7 +155,7 @@ class LiveRun:
             await recorder.journal.committed()
         except asyncio.CancelledError:
             with contextlib.suppress(StoreError):
-                await recorder.end(self._left(), None, None)
+                await recorder.end(self._left(), None, None, None)
             raise
         self.recorder = recorder
 
@@ -151,9 +166,25 @@ class LiveRun:
 
     def execute(self, base: Values, input: Writes, earlier: Past | None = None, steps: int = 0) -> Awaitable[Run[Any]]:
         """Go from START, or from where `earlier` stood. `steps` were taken before `earlier` begins."""
-        spans = Spans.start(self.app.tracer_provider, self.graph, self.id, self.app.trace_values)
+        app = self.app
+        if app.plan.secrets:
+            for known in (base, input, *(step.writes for _, step, _ in (earlier.steps() if earlier else ()))):
+                self.redactor.learn(known)
         running = self._run(base, input, earlier, steps)
+        if (meters := instruments(app.meter_provider)) is not None:
+            running = self._measured(meters, running)
+        spans = None
+        if (tracer := tracer_of(app.tracer_provider)) is not None:
+            spans = Spans(tracer, self.graph, self.id, app.trace_values, self.redactor)
         return running if spans is None else self._traced(spans, running)
+
+    async def _measured(self, meters: Instruments, running: Coroutine[Any, Any, Run[Any]]) -> Run[Any]:
+        self.meters, began = meters, perf_counter()
+        try:
+            return await running
+        finally:
+            status = "stopped" if self.result is None else self.result.status
+            meters.run_duration.record(perf_counter() - began, {"fanin.graph": self.graph, "fanin.status": status})
 
     async def _traced(self, spans: Spans, running: Awaitable[Run[Any]]) -> Run[Any]:
         self.trace_id = spans.trace_id
@@ -172,6 +203,8 @@ class LiveRun:
             spans.end("stopped" if self.result is None else self.result.status, failure)
 
     async def _run(self, base: Values, input: Writes, earlier: Past | None, steps: int) -> Run[Any]:
+        if logs.logger.isEnabledFor(logging.INFO):
+            self.log = StepLog(self.graph, self.id, self.trace_id, self.redactor)
         execution = Execution(self, self.app.plan)
         execution.workers = self._workers = Workers(self)
         scheduler = execution.scheduler
@@ -181,6 +214,7 @@ class LiveRun:
             first = scheduler.begin_at(execution.plan.by_name[earlier.start.node.name], earlier.visits, base)
             first.writes, execution.steps = input, steps
         past = execution.past(first, base=base)
+        past.version = (earlier or execution.plan).version
         if self.channel is not None:
             self.channel.wake()
         timer = values = None
@@ -195,7 +229,7 @@ class LiveRun:
                 check_unchanged(self.watched)
             standing = _DONE if values is not None else self._unfinished(past)
             if self.recorder is not None:
-                await self.recorder.end(standing, None, self.trace_id)
+                await self.recorder.end(standing, None, self.trace_id, past)
         except Exception as error:
             return await self._fail(error, execution, past)
         except BaseException:
@@ -218,7 +252,7 @@ class LiveRun:
             return Standing("stopped", 0.0)
         asks = [ask for _, _, ask in past.waiting()]
         due = min((ask.deadline for ask in asks if ask.deadline is not None), default=None)
-        return Standing("paused", due, frozenset(ask.assignee for ask in asks if ask.assignee))
+        return Standing("paused", due)
 
     def _left(self) -> Standing:
         """Its caller has gone. That ends the matter, unless it was for a shutdown or the caller was `recover`."""
@@ -252,7 +286,7 @@ class LiveRun:
         self.result = Run(self.id, standing.status, past, None, error, self.trace_id)
         if self.recorder is not None:
             with contextlib.suppress(StoreError):
-                await self.recorder.end(standing, error, self.trace_id)
+                await self.recorder.end(standing, error, self.trace_id, past)
                 if past.start.node.index:
                     await self._read_back()
         return self.result

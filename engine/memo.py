@@ -29,6 +29,8 @@ class Ask:
     assignee: str | None
     suggestion: Any
     expects: str | None
+    form: Any
+    """What an answer must be like, as data: see `forms`."""
     answer: Any = None
     expired: bool = False
 

@@ -6,6 +6,7 @@ import copy
 import dataclasses
 import types
 from collections.abc import Callable, Collection, Mapping
+from functools import cached_property
 from typing import Any, NoReturn, get_origin
 
 from . import hints
@@ -91,9 +92,33 @@ class ClassSchema(Schema):
         cls = self.cls = get_origin(declared) or declared
         self._defaults = defaults_of(cls)
         self.supplied = set(self.fields)
-        self._read_only = self._read_only_subclass()
+        self._read_only = self._read_only_subclass({})
 
-    def _read_only_subclass(self) -> Any:
+    def noting(self, values: Values, read: dict[str, None]) -> Any:
+        view = self._view(self._noting, values)
+        _assign(view, "_fanin_read", read)
+        return view
+
+    def view(self, values: Values) -> Any:
+        return self._view(self._read_only, values)
+
+    def _view(self, cls: Any, values: Values) -> Any:
+        raise NotImplementedError
+
+    @cached_property
+    def _noting(self) -> Any:
+        fields = self.fields
+
+        def note(view: Any, name: str) -> Any:
+            if name in fields:
+                object.__getattribute__(view, "_fanin_read")[name] = None
+            return object.__getattribute__(view, name)
+
+        # A slot, so that it is no part of what the view shows.
+        slots = ("_fanin_read",) if self.cls.__dictoffset__ else ("_fanin_read", "__dict__")
+        return self._read_only_subclass({"__getattribute__": note, "__slots__": slots})
+
+    def _read_only_subclass(self, more: dict[str, Any]) -> Any:
         cls, names = self.cls, list(self.fields)
 
         def refuse(view: Any, name: str, value: Any = None) -> NoReturn:
@@ -102,7 +127,7 @@ class ClassSchema(Schema):
         def ordinary(view: Any) -> Any:
             return restore(cls, {name: vars(view)[name] for name in names if name in vars(view)})
 
-        members = {
+        members = more | {
             "__module__": cls.__module__,
             "__qualname__": cls.__qualname__,
             # So that ==, `dataclasses.replace` and the like treat a view as the class that the user wrote.
@@ -169,8 +194,8 @@ class DataclassSchema(ClassSchema):
         self._arguments = {field.name for field in dataclasses.fields(cls) if field.init}
         self.validates = hasattr(cls, "__post_init__") or hasattr(cls, "__pydantic_validator__")
 
-    def view(self, values: Values) -> Any:
-        view = object.__new__(self._read_only)
+    def _view(self, cls: Any, values: Values) -> Any:
+        view = object.__new__(cls)
         _assign(view, "__dict__", dict(values))
         return view
 
@@ -256,8 +281,8 @@ class PydanticSchema(ClassSchema):
         self._parts.pop(name, None)
         return super().add_namespace(name)
 
-    def view(self, values: Values) -> Any:
-        view = object.__new__(self._read_only)
+    def _view(self, cls: Any, values: Values) -> Any:
+        view = object.__new__(cls)
         _fill_model(self.cls, view, dict(values))
         return view
 

@@ -45,6 +45,8 @@ class Past:
     base: Values | None = None
     """The state before the input. A subgraph has an `entrance` instead."""
     entrance: Entrance | None = None
+    version: str | None = None
+    """Of the graph, when the run began."""
     visits: list[int] | None = None
     """If it begins at a mark: the visits by then. `start` is then the last step before the mark."""
 
@@ -79,6 +81,10 @@ class Past:
                 yield hosts, step, ask
             elif step.inner is not None and not step.dropped:
                 yield from step.inner.waiting((*hosts, step))
+
+    def assignees(self) -> frozenset[str]:
+        """Under which the store lists its open questions. Each is also under the empty name, which is for all."""
+        return frozenset(name for _, _, ask in self.waiting() for name in ("", ask.assignee or ""))
 
     def calls(self) -> int:
         """How many steps count toward `max_steps`."""

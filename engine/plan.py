@@ -148,6 +148,7 @@ class Plan:
     schema: Schema
     nodes: list[Node]
     """START, the declared nodes in order, and END."""
+    version: str | None = None
     max_steps: int | None = None
     inputs: frozenset[str] | None = None
     types: tuple[type, ...] = ()
@@ -168,6 +169,7 @@ class Plan:
         self.depth: int = max((plan.depth + 1 for plan in inner), default=0)
         self.family: dict[Plan, None] = {self: None, **{member: None for plan in inner for member in plan.family}}
         """Itself and its subgraphs at any depth, each once."""
+        self.secrets = frozenset(name for member in self.family for name in member.schema.secrets)
 
     def edges(self) -> dict[int, set[int]]:
         return {node.index: {target.index for target in node.successors()} for node in self.nodes}

@@ -7,15 +7,15 @@ again is asking afresh, and an approval never covers a different action.
 from __future__ import annotations
 
 import contextlib
-import dataclasses
 import json
+import sys
 from collections.abc import Mapping
 from time import time
 from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from . import hints
+from . import forms, hints
 from .errors import BadAnswer, BadWrite, QuestionExpired, StoreError, listed
 from .frozen import freeze, thaw
 from .memo import Ask, fingerprint
@@ -58,7 +58,17 @@ def ask(
         recorder.check("the question", [value, suggestion])
         now, expects = time(), None if hint is Any else printable(hints.show(hint))
         deadline = None if timeout is None else now + seconds(timeout)
-        earlier = Ask(key, f"{ctx.step_id}:{memo.asked + 1}", value, now, deadline, assignee, suggestion, expects)
+        earlier = Ask(
+            key,
+            f"{ctx.step_id}:{memo.asked + 1}",
+            value,
+            now,
+            deadline,
+            assignee,
+            suggestion,
+            expects,
+            forms.form_of(hint),
+        )
     elif earlier.expired:
         if default is NO_DEFAULT:
             raise QuestionExpired(f"Nobody answered the question {earlier.id!r} in time.")
@@ -77,11 +87,9 @@ def _as(hint: Any, answer: Any) -> Any:
     if hints.test_for(hint)(answer):
         return answer
     with contextlib.suppress(TypeError, ValueError):
-        if hints.is_model(hint):
-            return hint.model_validate_json(json.dumps(jsonable(answer)), strict=True)
-        converted = msgspec.convert(answer, hint)
-        if not isinstance(converted, dict) or converted.keys() == answer.keys():
-            return converted
+        if any(map(hints.is_model, hints.classes([hint]))):
+            return sys.modules["pydantic"].TypeAdapter(hint).validate_json(json.dumps(jsonable(answer)), strict=True)
+        return msgspec.convert(answer, hint)
     return NO_ANSWER
 
 
@@ -95,7 +103,7 @@ def close(past: Past, recorder: Recorder, run_id: str, answer: Any, answers: Map
         if expired and open_ask.id in answers:
             raise BadAnswer(f"The question {open_ask.id!r} has passed its deadline. Resume the run without an answer.")
         if expired or open_ask.id in answers:
-            given = _storable(open_ask, answers.get(open_ask.id), recorder)
+            given = None if expired else _admitted(open_ask, answers[open_ask.id], recorder)
             recorder.answered(step_id, given, expired)
             assert step.memo is not None
             step.memo.close_question(given, expired)
@@ -115,15 +123,19 @@ def _by_id(run_id: str, open_ids: list[str], answer: Any, answers: Mapping[str, 
     return answers or {} if answer is NO_ANSWER else {open_ids[0]: answer}
 
 
-def _storable(question: Ask, answer: Any, recorder: Recorder) -> Any:
-    if question.expects == type(answer).__name__ and (dataclasses.is_dataclass(answer) or hints.is_model(type(answer))):
-        try:
-            recorder.check("the answer", answer)
-        except BadWrite:  # The store doesn't know the class, but `ask` does, and will build it again.
-            answer = jsonable(answer)
+def _admitted(question: Ask, answer: Any, recorder: Recorder) -> Any:
     try:
         answer = freeze(answer, "the answer", {})
-        recorder.check("the answer", answer)
+        if not forms.fits(question.form, jsonable(answer)):
+            raise BadAnswer(
+                f"The question {question.id!r} takes {question.expects}, and this is not that. It stays open."
+            )
+        try:
+            recorder.check("the answer", answer)
+        except BadWrite:
+            if question.form is None:
+                raise
+            answer = freeze(jsonable(answer), "the answer", {})  # `ask` knows the class, and will build it again.
     except BadWrite as error:
         raise BadAnswer(f"The caller {error.args[0]}") from None
     return answer

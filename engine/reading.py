@@ -20,7 +20,7 @@ from .reducers import Overwrite, Several
 from .run import Run
 from .scheduler import NO_VALUES
 from .schema import Values, Writes
-from .shaping import schema_of, shape_of
+from .shaping import as_stored, schema_of, shape_of
 from .steps import PLAIN, LiveStep
 from .stores.codec import Codec
 from .stores.entries import (
@@ -51,11 +51,13 @@ _DAMAGE = (FaninError, ArithmeticError, AttributeError, LookupError, TypeError, 
 class _Graph:
     """What all the runs of one graph, or of one subgraph, share while they are read."""
 
-    def __init__(self, shape: GraphShape, plan: Plan | None, watched: Watched) -> None:
+    def __init__(self, shape: GraphShape, plan: Plan | None, watched: Watched, over: bool) -> None:
+        self.over = over
+        """Whether the run is done: then its fields take their writes as they did, whatever their reducers are now."""
         self.watched = watched
         self.shape = shape
         self.plan = plan
-        self.schema = schema_of(shape) if plan is None else plan.schema
+        self.schema = schema_of(shape) if plan is None else as_stored(plan.schema, shape) if over else plan.schema
         self._nodes = {name: Node(name, index) for index, name in enumerate(shape.nodes)}
         self._routes: dict[tuple[str, ...], Route] = {}
         self.inner: dict[str, _Graph] = {}
@@ -101,6 +103,7 @@ class Level:
         step.error = None if entry.error is None else recorded(entry.error)
         step.retries = [Retried(*retried) for retried in entry.retries] if entry.retries else ()
         step.calls = step.calls if step.amended else entry.writes is not None
+        step.chosen_on = entry.chosen_on
         if entry.usage is not None:
             _memo(step).usage = Usage(*entry.usage)
         if entry.next is None:
@@ -175,7 +178,7 @@ class Reading:
             self.shape = shape_of(plan) if renamed and plan else self.stored_shape
             self.entries: list[Entry] = [decode(data) for data in stored.entries]
             self.renames = renaming.apply(self.entries, renamed)
-            self._top = Level(_Graph(self.shape[0], plan, watched), None)
+            self._top = Level(_Graph(self.shape[0], plan, watched, stored.info.status == "done"), None)
             self.levels = {"": self._top}
             if stored.mark is not None:
                 self._begin_at(msgspec.msgpack.Decoder(Mark, ext_hook=codec.untag).decode(stored.mark))
@@ -223,7 +226,7 @@ class Reading:
                 self._take_for_step(level, level.step(own, entry.after), entry)
             case Begin():
                 top = self._top
-                schema = top.graph.schema
+                schema, top.past.version = top.graph.schema, entry.version
                 self.input = top.past.start.writes = top.writes(entry.input)
                 inherited = {name: value for name, value in self._inherited.items() if schema.has(name)}
                 base = schema.start(inherited | top.writes(entry.defaults))
@@ -270,7 +273,9 @@ class Reading:
             case Asked():
                 value, suggestion = (freeze(part, "the question", {}) for part in (entry.value, entry.suggestion))
                 facts = entry.asked, entry.deadline, entry.assignee
-                _memo(step).open_question(Ask(entry.key, entry.question, value, *facts, suggestion, entry.expects))
+                _memo(step).open_question(
+                    Ask(entry.key, entry.question, value, *facts, suggestion, entry.expects, entry.form)
+                )
             case Called():
                 _memo(step).tool_calls.append(entry.call)
                 if entry.call.status == "done":
@@ -281,7 +286,7 @@ class Reading:
             node = outer.plan.by_name.get(name) if outer.plan else None
             place = outer.shape.subgraphs.get(name)  # None if the node is no longer a graph.
             shape = GraphShape(name, [START], [], open=True) if place is None else self.shape[place]
-            outer.inner[name] = _Graph(shape, node.graph if node else None, outer.watched)
+            outer.inner[name] = _Graph(shape, node.graph if node else None, outer.watched, outer.over)
         return outer.inner[name]
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from .errors import BadWrite
 from .memo import Ask
-from .past import Entrance
+from .past import Entrance, Past
 from .plan import Route
 from .races import Decision
 from .steps import PLAIN, LiveStep
@@ -30,7 +30,7 @@ from .stores.entries import (
     Resumed,
     Spread,
 )
-from .stores.rows import GraphRow, Intention, Settlement, Standing
+from .stores.rows import Intention, Settlement, Standing
 from .tracing.errors import describe
 from .tracing.records import ToolCall
 from .workers import outlast
@@ -50,16 +50,17 @@ class Recorder:
         self.journal = journal
         self.next_mark = MARK_EVERY
         self._codec = codec
+        self.may_have_questions = False
         self._ended = False
         self._marked = 0
         self._once: set[str] = set()
 
-    def begin(self, defaults: dict[str, Any], writes: dict[str, Any]) -> None:
-        self._add(Begin(self._codec.tag_fields(writes), self._codec.tag_fields(defaults)))
+    def begin(self, defaults: dict[str, Any], writes: dict[str, Any], version: str | None) -> None:
+        self._add(Begin(self._codec.tag_fields(writes), self._codec.tag_fields(defaults), version))
 
-    def resumed(self, renamed: dict[str, str], rerouted: dict[str, tuple[str, ...]], graph: GraphRow | None) -> None:
+    def resumed(self, renamed: dict[str, str], rerouted: dict[str, tuple[str, ...]]) -> None:
         self._add(Resumed(renamed, rerouted))
-        self.journal.pending.standing = Standing("running", None, frozenset(), graph)
+        self.may_have_questions = True
 
     def answered(self, step_id: str, answer: Any, expired: bool) -> None:
         self._add(Answered(step_id, expired, self._codec.tag_field("the answer", answer)))
@@ -71,7 +72,11 @@ class Recorder:
     def asked(self, prefix: str, step: LiveStep, ask: Ask) -> None:
         value, suggestion = (self._codec.tag_field("the question", part) for part in (ask.value, ask.suggestion))
         facts = ask.asked, ask.deadline, ask.assignee
-        self._add(Asked(prefix + step.id, _after(step), ask.key, ask.id, value, *facts, suggestion, ask.expects))
+        self._add(
+            Asked(prefix + step.id, _after(step), ask.key, ask.id, value, *facts, suggestion, ask.expects, ask.form)
+        )
+        self.may_have_questions = True
+        self.journal.pending.assignees |= {"", ask.assignee or ""}
 
     async def intend(self, intention: Intention) -> None:
         self._add(Intended(intention.key))
@@ -137,17 +142,23 @@ class Recorder:
             }
         if step.error is not None:
             entry.error = describe(step.error)
+        if step.chosen_on:
+            entry.chosen_on = tuple(step.chosen_on)
         if step.retries:
             entry.retries = [(error, delay) for error, delay in step.retries]
         if step.memo is not None:
             entry.usage = step.memo.usage.input_tokens, step.memo.usage.output_tokens, step.memo.usage.cost
         self._add(entry)
 
-    async def end(self, standing: Standing, error: str | None, trace_id: str | None) -> None:
+    async def end(self, standing: Standing, error: str | None, trace_id: str | None, past: Past | None) -> None:
         """Record the run's end, once, and wait for the commit even if cancelled."""
         if not self._ended:
             self._ended = True
             self._add(End(standing.status, error, trace_id))
+            if self.may_have_questions and past is not None:
+                standing = standing._replace(
+                    assignees=frozenset() if standing.status == "cancelled" else past.assignees()
+                )
             self.journal.pending.standing = standing
         try:
             await self.journal.committed()

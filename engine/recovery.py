@@ -74,7 +74,7 @@ class Recovery:
         except FaninError as error:
             # One run's trouble must not keep the others waiting, nor fill the log on every round.
             if run_id not in self._warned:
-                logger.warning("Recovering run %r: %s", run_id, error)
+                logger.warning("Recovering run %r: %r", run_id, live.redactor.text(str(error)))
             if not isinstance(error, RunFailed) and live.result is None:
                 self._warned.add(run_id)
             return live.result

@@ -86,7 +86,7 @@ def adopt(plan: Plan, step: LiveStep, old: LiveStep) -> None:
     step.writes, step.started, step.duration = old.writes, old.started, old.duration
     step.inner, step.memo, step.span = old.inner, old.memo, old.span
     step.chosen = None if old.chosen is None else _route(plan, step, old.chosen)
-    step.sends, step.amended = _sends(plan, old), old.amended
+    step.sends, step.amended, step.chosen_on = _sends(plan, old), old.amended, old.chosen_on
 
 
 def _carry_over(execution: Execution, step: LiveStep, old: LiveStep) -> None:

@@ -14,6 +14,7 @@ from .schema import Values
 from .steps import LiveStep
 from .tracing.errors import describe
 from .tracing.records import Handoff, Question, RunStatus, Step, Usage, jsonable
+from .tracing.redaction import Redactor
 
 State = TypeVar("State")
 
@@ -45,6 +46,11 @@ class Run(Generic[State]):
 
     def __repr__(self) -> str:
         return f"<Run {self.id!r} {self.status}>"
+
+    @property
+    def version(self) -> str | None:
+        """Of its graph, when it began."""
+        return self._past.version
 
     @cached_property
     def state(self) -> State:
@@ -108,6 +114,30 @@ class Run(Generic[State]):
             suggestion=thaw(suggestion),
         )
 
+    @property
+    def input(self) -> dict[str, Any]:
+        return {name: _thawed(write) for name, write in self._past.start.shown_writes().items()}
+
+    @property
+    def results(self) -> dict[str, dict[str, Any]]:
+        """What its tool calls gave: by step id, and then by a key that is the same for equal calls."""
+        memos = {prefix + step.id: step.memo for prefix, step, _ in self._past.steps() if step.memo}
+        return {step_id: thaw(Values(memo.results)) for step_id, memo in memos.items() if memo.results}
+
+    @cached_property
+    def redactor(self) -> Redactor:
+        """Masks this run's secrets, and anything that the filter recognises, in text or values that are to be shown."""
+        steps = [step for _, step, _ in self._past.steps()]
+        pasts = [self._past, *(step.inner for step in steps if step.inner is not None)]
+        redactor = Redactor({name for past in pasts for name in past.schema.secrets})
+        for past in pasts:
+            redactor.learn(past.base or (past.entrance.overlay if past.entrance else {}))
+        for step in (self._past.start, *steps):
+            redactor.learn(step.writes)
+            for arg in (arg for args in (step.sends or {}).values() for arg in args if isinstance(arg, dict)):
+                redactor.learn(arg)
+        return redactor
+
     def record(self) -> dict[str, Any]:
         """The run in strict JSON's types."""
         steps = jsonable(self.steps)
@@ -115,6 +145,7 @@ class Run(Generic[State]):
         return {
             "run_id": self.id,
             "status": self.status,
+            "version": self.version,
             "error": self.error,
             "path": list(self.path),
             "degraded": self.degraded,
@@ -143,6 +174,7 @@ def _record(prefix: str, step: LiveStep, lost: bool) -> Step:
         error=None if step.error is None else describe(step.error),
         tool_calls=list(memo.tool_calls),
         usage=memo.usage,
+        chosen_on=list(step.chosen_on),
     )
 
 

@@ -18,6 +18,23 @@ Values = FrozenDict
 Writes = dict[str, Any]
 
 
+class _NotingValues(FrozenDict, refuses=""):
+    __slots__ = ("read",)
+    read: dict[str, None]
+
+    def __getitem__(self, name: str) -> Any:
+        self.read[name] = None
+        return dict.__getitem__(self, name)
+
+    def __contains__(self, name: Any) -> bool:
+        self.read[name] = None
+        return dict.__contains__(self, name)
+
+    def get(self, name: str, default: Any = None) -> Any:
+        self.read[name] = None
+        return dict.get(self, name, default)
+
+
 class Schema:
     """`annotations` of None admits any field."""
 
@@ -33,6 +50,7 @@ class Schema:
         self.reduced = {name: field for name, field in self.fields.items() if field.reduces}
         self.once = frozenset(name for name, field in self.fields.items() if field.kind == "once")
         self.empty = Values({name: field.empty for name, field in self.fields.items() if field.empty is not MISSING})
+        self.secrets = frozenset(name for name, field in self.fields.items() if field.secret)
         self.required = frozenset(required)
         self.supplied = set(self.empty)
         """The fields that every state has."""
@@ -105,6 +123,12 @@ class Schema:
         if not isinstance(given, Mapping):
             raise BadWrite(f"is a {type(given).__name__}. Pass a dict of fields.")
         return {}, self.check(given, inherited, watched)
+
+    def noting(self, values: Values, read: dict[str, None]) -> Any:
+        """A view that adds to `read` the name of each field that is looked at."""
+        view = _NotingValues(values)
+        view.read = read
+        return view
 
     def complete(self, values: Values, watched: Watched) -> Values:
         """With the defaults of the fields that were added since `values` were stored."""

@@ -21,7 +21,7 @@ from .run import Run
 from .schema import Values, Writes
 from .steps import Suspended
 from .stores.commits import Refused
-from .stores.rows import NewRun, StoredThread, checked_name
+from .stores.rows import NewRun, Standing, StoredThread, checked_name
 from .tracing.records import Usage
 
 
@@ -86,7 +86,7 @@ async def _create(live: LiveRun, prepared: _Input, thread: str | None, named: bo
     archive = live.app.stored()
     recorder = archive.recorder()
     try:
-        recorder.begin(prepared.defaults, prepared.writes)
+        recorder.begin(prepared.defaults, prepared.writes, archive.plan.version)
     except BadWrite as error:
         raise _bad_input(error) from None
     new = NewRun(live.id, archive.graph)
@@ -104,7 +104,7 @@ async def _create(live: LiveRun, prepared: _Input, thread: str | None, named: bo
             return await archive.load(live.id, live.watched)
         latest = (await archive.store.load_thread(live.graph, thread, 1)).latest
         other = live.id if latest is None else latest.id
-        raise RunBusy(f"Run {other!r} has just taken the thread {thread!r}.", other) from None
+        raise RunBusy(f"The thread {thread!r} has just been taken by run {other!r}, or deleted.", other) from None
     return None
 
 
@@ -130,9 +130,11 @@ async def resume(
         return await _go_on(live, reading, answer, answers, renamed)
 
 
-async def fork(live: LiveRun, source: str, at: str, update: Mapping[str, Any]) -> Run[Any]:
+async def fork(
+    live: LiveRun, source: str, at: str, update: Mapping[str, Any], renamed: Mapping[str, str] | None
+) -> Run[Any]:
     archive = live.app.stored()
-    stored = forked(await archive.load(source, {}), live.id, at, update, archive.codec)
+    stored = forked(await archive.load(source, {}, renamed=renamed), live.id, at, update, renamed, archive.codec)
     with live:
         return await _go_on(live, Reading(stored, archive.plan, archive.codec, live.watched, {}))
 
@@ -160,8 +162,9 @@ async def _go_on(
         recorder.journal.pending.entries += stored.entries
     changed = status != "done" and (stored.graph.digest != archive.graph.digest or bool(renamed))
     rerouted = reconcile(reading, archive.plan, lambda plan: Execution(live, plan)) if changed else {}
-    recorder.resumed(dict(renamed or {}), rerouted, archive.graph if changed else None)
+    recorder.resumed(dict(renamed or {}), rerouted)
     closed = questions.close(past, recorder, live.id, answer, answers)
+    recorder.journal.pending.standing = Standing("running", None, past.assignees(), archive.graph if changed else None)
     if status == "done" or (status == "paused" and not closed and not changed):
         return await live.as_stored(reading)
 

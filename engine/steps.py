@@ -60,6 +60,8 @@ class LiveStep:
     sends: Mapping[Node, Sequence[Any]] | None = None
     route: Route | None = None
     """Set when it has ended and its run goes on from it."""
+    chosen_on: Sequence[str] = ()
+    """The fields that its routers looked at. Noted only for a store or a log."""
     tick: int = 0
     started: float = 0.0
     duration: float = 0.0

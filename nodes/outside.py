@@ -9,6 +9,7 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 from fanin import BadInput, Command, Context, FaninError, NodeSpec
@@ -68,7 +69,8 @@ class _Write:
         fields = state if isinstance(state, Mapping) else vars(state)
         key = fields[self.key] if isinstance(self.key, str) else self.key(state)
         if self.arguments is None:
-            arguments, identity = state, {name: value for name, value in fields.items() if name not in FIELDS}
+            arguments = state
+            identity = {name: value for name, value in fields.items() if not _is_outcome(name, value)}
         elif callable(self.arguments):
             arguments = identity = self.arguments(state)
         else:
@@ -96,7 +98,8 @@ class _Write:
 
     async def _send(self, ctx: Context, arguments: Any, key: str) -> tuple[Status, str | None, Exception | None]:
         try:
-            result = await ctx.invoke(self.submit, arguments, key, timeout=ctx.timeout)
+            send = partial(ctx.invoke, self.submit, arguments, key, timeout=ctx.timeout)
+            result = await ctx.hooks.outside(ctx, "submit", self.operation, key, arguments, send)
         except Exception as error:
             if _certainly_not_made(error):
                 return "failed", None, error
@@ -104,13 +107,23 @@ class _Write:
         return "confirmed", None if result is None else str(result), None
 
     async def _look_up(self, ctx: Context, key: str) -> tuple[Status, str | None]:
+        if self.lookup is None:
+            return "unknown", None
         try:
-            found = self.lookup and await ctx.invoke(self.lookup, key, timeout=ctx.timeout)
+            ask = partial(ctx.invoke, self.lookup, key, timeout=ctx.timeout)
+            found = await ctx.hooks.outside(ctx, "lookup", self.operation, key, None, ask)
         except Exception as error:
-            logger.warning("The lookup of step %s of run %r raised %r", ctx.step_id, ctx.run_id, error)
+            logger.warning(
+                "The lookup of step %s of run %r raised %s", ctx.step_id, ctx.run_id, ctx.masked(repr(error))
+            )
             return "unknown", None
         # "Not found" proves nothing: the request may still be on its way.
         return ("confirmed", str(found)) if found or type(found) is int else ("unknown", None)
+
+
+def _is_outcome(name: str, value: Any) -> bool:
+    """What a write node has put in the state, also under a namespace, is no argument. Nor is a field that is None."""
+    return name in FIELDS or value is None or (isinstance(value, Mapping) and "write_status" in value)
 
 
 def _certainly_not_made(error: Exception) -> bool:

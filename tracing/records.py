@@ -94,6 +94,8 @@ class Step:
     error: str | None
     tool_calls: list[ToolCall] = dataclasses.field(default_factory=list)
     usage: Usage = Usage()
+    chosen_on: list[str] = dataclasses.field(default_factory=list)
+    """The fields that its routers looked at. Known only with a store."""
 
 
 @dataclass(frozen=True, slots=True)

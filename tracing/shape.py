@@ -29,6 +29,8 @@ class GraphShape(Struct):
     """For each of those that declares them, the only fields that it sees."""
     fields: dict[str, str] = {}
     """For each field: "plain", "namespace", "custom" or a built-in reducer's name."""
+    secrets: list[str] = []
+    """The fields whose values must not be shown."""
     open: bool = False
     """Whether the state may have other fields too."""
     empty: dict[str, Any] = {}

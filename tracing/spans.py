@@ -17,7 +17,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, Span, SpanContext, StatusCode, Tracer, TracerProvider
 
 from .errors import describe, printable
-from .records import RunStatus, StepStatus, Usage, jsonable
+from .records import RunStatus, StepStatus, Usage
+from .redaction import Redactor
 
 MAX_LINKS = 128  # The SDK drops the rest.
 _NO_PROVIDER = (trace.ProxyTracerProvider, trace.NoOpTracerProvider)
@@ -28,10 +29,17 @@ def _tracer(provider: TracerProvider) -> Tracer:
     return provider.get_tracer("fanin")
 
 
-class Spans:
-    """The spans of one run. `values` adds the values of each step's writes."""
+def tracer_of(provider: TracerProvider | None) -> Tracer | None:
+    """That of `provider`, or of the global one. None while the host has set none."""
+    provider = provider or trace.get_tracer_provider()
+    return None if type(provider) in _NO_PROVIDER else _tracer(provider)
 
-    def __init__(self, tracer: Tracer, graph: str, run_id: str, values: bool) -> None:
+
+class Spans:
+    """The spans of one run, under the caller's current one. `values` adds the values of each step's writes."""
+
+    def __init__(self, tracer: Tracer, graph: str, run_id: str, values: bool, redactor: Redactor) -> None:
+        self._redactor = redactor
         self._tracer = tracer
         self._values = values
         self.run = tracer.start_span(
@@ -43,12 +51,6 @@ class Spans:
             },
         )
 
-    @classmethod
-    def start(cls, provider: TracerProvider | None, graph: str, run_id: str, values: bool) -> Spans | None:
-        """Open a run's span under the caller's current one, unless nothing would record it."""
-        provider = provider or trace.get_tracer_provider()
-        return None if type(provider) in _NO_PROVIDER else cls(_tracer(provider), graph, run_id, values)
-
     @property
     def trace_id(self) -> str | None:
         return trace.format_trace_id(self.run.get_span_context().trace_id) if self.run.is_recording() else None
@@ -56,7 +58,7 @@ class Spans:
     def end(self, status: RunStatus, error: BaseException | None) -> None:
         self.run.set_attribute("fanin.run.status", status)
         if error is not None:
-            _mark_failed(self.run, error)
+            self._mark_failed(self.run, error)
         self.run.end()
 
     def start_step(self, node: str, parent: Context | None, fed_by: Sequence[SpanContext]) -> Span:
@@ -66,7 +68,7 @@ class Spans:
         return self._tracer.start_span(node, parent, links=links, attributes={"fanin.step.arrivals": len(fed_by)})
 
     def retry(self, span: Span, attempt: int, error: BaseException, delay: float) -> None:
-        span.add_event("retry", {"attempt": attempt, "delay_seconds": delay, "error": describe(error)})
+        span.add_event("retry", {"attempt": attempt, "delay_seconds": delay, "error": self._describe(error)})
 
     def timeout(self, span: Span, attempt: int, seconds: float) -> None:
         span.add_event("timeout", {"attempt": attempt, "timeout_seconds": seconds})
@@ -80,7 +82,7 @@ class Spans:
             try:
                 yield
             except Exception as error:
-                _mark_failed(span, error)
+                self._mark_failed(span, error)
                 raise
 
     def outside_write(self, operation: str, status: str) -> None:
@@ -111,7 +113,7 @@ class Spans:
         if writes:
             attributes["fanin.step.writes"] = printable(",".join(writes))
             if self._values:
-                attributes["fanin.step.values"] = json.dumps(jsonable(writes), ensure_ascii=False)
+                attributes["fanin.step.values"] = json.dumps(self._redactor.value(writes), ensure_ascii=False)
         if route is not None:
             attributes["fanin.step.next"] = ",".join(route)
         if attempts > 1:
@@ -121,21 +123,24 @@ class Spans:
             if error is None:
                 span.add_event(status)
             elif status == "degraded":
-                span.add_event("fallback", {"error": describe(error)})
+                span.add_event("fallback", {"error": self._describe(error)})
             else:
-                _mark_failed(span, error)
-                _record(span, error)
+                self._mark_failed(span, error)
+                self._record(span, error)
         span.set_attributes(attributes)
         span.end()
 
+    def _describe(self, error: BaseException) -> str:
+        return self._redactor.text(describe(error))
 
-def _mark_failed(span: Span, error: BaseException) -> None:
-    span.set_attribute("error.type", type(error).__name__)
-    span.set_status(StatusCode.ERROR, describe(error))
+    def _mark_failed(self, span: Span, error: BaseException) -> None:
+        span.set_attribute("error.type", type(error).__name__)
+        span.set_status(StatusCode.ERROR, self._describe(error))
 
-
-def _record(span: Span, error: BaseException) -> None:
-    # Not `record_exception`: it would export the error's notes and causes, which quote state values.
-    kind, _, message = describe(error).partition(": ")
-    frames = printable("".join(traceback.format_tb(error.__traceback__)))
-    span.add_event("exception", {"exception.type": kind, "exception.message": message, "exception.stacktrace": frames})
+    def _record(self, span: Span, error: BaseException) -> None:
+        # Not `record_exception`: it would export the error's notes and causes, which quote state values.
+        kind, _, message = self._describe(error).partition(": ")
+        frames = self._redactor.text(printable("".join(traceback.format_tb(error.__traceback__))))
+        span.add_event(
+            "exception", {"exception.type": kind, "exception.message": message, "exception.stacktrace": frames}
+        )

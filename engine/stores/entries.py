@@ -21,6 +21,7 @@ class Begin(_Entry, tag=0):
 
     input: Any
     defaults: Any
+    version: str | None = None
 
 
 class Spread(_Entry, tag=1):
@@ -52,6 +53,7 @@ class Outcome(_Entry, tag=2):
     error: str | None = None
     retries: list[tuple[str, float]] | None = None
     usage: tuple[int, int, float] | None = None
+    chosen_on: tuple[str, ...] = ()
 
 
 class End(_Entry, tag=3):
@@ -106,6 +108,7 @@ class Asked(_Entry, tag=7):
     assignee: str | None
     suggestion: Any
     expects: str | None
+    form: Any = None
 
 
 class Answered(_Entry, tag=8):

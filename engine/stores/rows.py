@@ -30,7 +30,7 @@ class NewRun(NamedTuple):
     graph: GraphRow
     thread: str | None = None
     turn: int | None = None
-    """Its number in its thread. No two runs get the same."""
+    """Its number in its thread. No two runs get the same, and the one before must still be there."""
     snapshot: bytes | None = None
     """The thread's state before this turn. It only saves reading the earlier runs."""
 
@@ -42,7 +42,7 @@ class Standing(NamedTuple):
     due: float | None = None
     """From when `recover` should pick it up."""
     assignees: frozenset[str] | None = None
-    """Of its open questions. None: it has never had any."""
+    """Of all its open questions. None: as they are."""
     graph: GraphRow | None = None
     """If the graph has changed."""
 
@@ -53,7 +53,8 @@ class Intention:
 
     key: str
     digest: str
-    run_id: str
+    step: str
+    """The `ctx.key` of its step. That step's own earlier intent is found whatever its digest."""
     found: Intent | None = None
     """Set by the store."""
     found_digest: str = ""
@@ -80,13 +81,15 @@ class Change:
     mark: bytes | None = None
     """Replaces the run's mark, from which a resume can go on with only the entries after `mark_offset` of these."""
     mark_offset: int = 0
+    assignees: frozenset[str] = frozenset()
+    """Of the questions that it has just asked."""
     writes: list[Intention | Settlement] | None = None
     refused: bool = False
     """Set by the store: the run's id, its turn or the position was already taken, or the run is gone."""
 
     @property
     def only_appends(self) -> bool:
-        return not (self.new or self.standing or self.mark or self.writes)
+        return not (self.new or self.standing or self.mark or self.writes or self.assignees)
 
 
 @dataclass(slots=True)

@@ -47,7 +47,7 @@ CREATE TABLE log (place INTEGER PRIMARY KEY, entry BLOB NOT NULL);
 CREATE TABLE assignees (key INTEGER, assignee TEXT, PRIMARY KEY (key, assignee)) WITHOUT ROWID;
 CREATE INDEX assignees_by_name ON assignees (assignee, key);
 CREATE TABLE writes (
-    key TEXT PRIMARY KEY, digest TEXT NOT NULL, status TEXT NOT NULL, external_id TEXT, run_id TEXT NOT NULL
+    key TEXT PRIMARY KEY, digest TEXT NOT NULL, status TEXT NOT NULL, external_id TEXT, step TEXT NOT NULL
 ) WITHOUT ROWID;
 CREATE TABLE marks (key INTEGER PRIMARY KEY, position INTEGER NOT NULL, mark BLOB NOT NULL);
 CREATE TABLE snapshots (thread TEXT, graph TEXT, turn INTEGER NOT NULL, state BLOB NOT NULL, UNIQUE (thread, graph));
@@ -133,6 +133,8 @@ class Database:
                 if change.mark:
                     mark = change.key, change.position + change.mark_offset, change.mark
                     self.execute("REPLACE INTO marks VALUES (?, ?, ?)", mark)
+                for name in change.assignees:
+                    self.execute("INSERT OR IGNORE INTO assignees VALUES (?, ?)", (change.key, name))
                 if change.standing:
                     standings[change.standing].append(change.key)
                 for write in change.writes or ():
@@ -171,6 +173,9 @@ class Database:
                 now,
                 now,
             )
+            earlier = "SELECT 1 FROM runs WHERE thread = ? AND graph = ? AND turn = ? - 1"
+            if (new.turn or 0) > 1 and not self.execute(earlier, (new.thread, new.graph.name, new.turn)).fetchone():
+                raise sqlite3.IntegrityError("the thread has been deleted")
             if new.snapshot is not None:
                 self.execute(
                     "REPLACE INTO snapshots VALUES (?, ?, ?, ?)", (new.thread, new.graph.name, new.turn, new.snapshot)
@@ -203,12 +208,13 @@ class Database:
             self._insert("assignees", 2, [cell for key in keys for name in standing.assignees for cell in (key, name)])
 
     def _intend(self, write: Intention) -> None:
-        found = self.execute("SELECT digest, status, external_id FROM writes WHERE key = ?", (write.key,)).fetchone()
+        found = self.execute(
+            "SELECT iif(step = ?, ?, digest), status, external_id FROM writes WHERE key = ?",
+            (write.step, write.digest, write.key),
+        ).fetchone()
         write.found_digest, status, external_id = found or (write.digest, "failed", None)
         if status == "failed" and write.found_digest == write.digest:
-            self.execute(
-                "REPLACE INTO writes VALUES (?, ?, 'unknown', NULL, ?)", (write.key, write.digest, write.run_id)
-            )
+            self.execute("REPLACE INTO writes VALUES (?, ?, 'unknown', NULL, ?)", (write.key, write.digest, write.step))
             write.found = Intent("new", None)
         else:
             write.found = Intent("confirmed" if status == "confirmed" else "unknown", external_id)

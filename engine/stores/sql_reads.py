@@ -54,9 +54,11 @@ def _stored(database: Database, row: tuple[Any, ...], from_mark: int | None) -> 
 def find(database: Database, query: Query) -> list[tuple[int, RunInfo]]:
     # The narrowest index that the query has a term for. A unary plus keeps the planner from choosing another.
     rare_status = query.status not in (None, "done")
-    by = "assignee" if query.assignee else "thread" if query.thread else "status" if rare_status else "graph"
-    source = "assignees CROSS JOIN runs USING (key)" if query.assignee else "runs"
-    key = "assignees.key" if query.assignee else "key"
+    by = (
+        "assignee" if query.assignee is not None else "thread" if query.thread else "status" if rare_status else "graph"
+    )
+    source = "assignees CROSS JOIN runs USING (key)" if query.assignee is not None else "runs"
+    key = "assignees.key" if query.assignee is not None else "key"
     terms = {
         f"{'' if name == by else '+'}{name} = ?": getattr(query, name)
         for name in ("graph", "status", "thread", "assignee")

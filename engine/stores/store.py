@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, get_args
 from ..errors import BadInput, NotFound, nearest
 from ..retry import Seconds, is_count, is_duration, seconds
 from ..tracing.records import Question, RunInfo, RunStatus
+from ..tracing.shape import Shape
 from .rows import Change, Query, StoredRun, StoredThread, checked_name
 
 if TYPE_CHECKING:
@@ -82,6 +83,10 @@ class Store(ABC):
         """A stored run. An instance of a class shows as a dict, and a field with a custom reducer as its writes."""
         return (await self._read(run_id)).run()
 
+    async def shape(self, run_id: str) -> Shape:
+        """The graph of a stored run, to draw it."""
+        return (await self._read(run_id)).shape
+
     async def state_at(self, run_id: str, step_id: str) -> dict[str, Any]:
         """The state just after one step, shown as by `get`."""
         state: dict[str, Any] = (await self._read(run_id)).state_at(step_id)
@@ -106,8 +111,10 @@ class Store(ABC):
     async def questions(
         self, *, assignee: str | None = None, graph: str | None = None, limit: int = 50, cursor: str | None = None
     ) -> Page[Question]:
-        """The open questions of up to `limit` paused runs, newest run first."""
-        runs = await self._page(Query(graph, "paused", None, assignee), limit, cursor)
+        """The open questions of up to `limit` runs, newest run first."""
+        runs = await self._page(
+            Query(graph, None, None, "" if assignee is None else checked_name("assignee", assignee)), limit, cursor
+        )
         page: Page[Question] = Page()
         page.next = runs.next
         for info in runs:
@@ -150,7 +157,7 @@ class Store(ABC):
             raise BadInput(f"A page's limit is a whole number from 1 to {MAX_PAGE:,}, not {limit!r}.")
         if cursor is not None and not (isinstance(cursor, str) and cursor.isdecimal() and len(cursor) < 18):
             raise BadInput(f"{cursor!r:.80} is not the `next` of a page.")
-        for what in ("graph", "thread", "assignee"):
+        for what in ("graph", "thread"):
             if getattr(query, what) is not None:
                 checked_name(what, getattr(query, what))
         found = await self.find(query._replace(limit=limit + 1, below=None if cursor is None else int(cursor)))

@@ -112,3 +112,24 @@ async def test_a_new_field_gets_its_default(store):
     )
     app = build("S>a", schema=new, nodes={"a": lambda state: {"n": state.n + state.step}}).compile(store=store)
     assert (await app.resume("r")).state == new(6)
+
+
+async def test_a_new_reducer_does_not_rewrite_what_has_happened(store):
+    class Plain(TypedDict):
+        log: list[str]
+
+    nodes = {"a": lambda state: {"log": [*state.get("log", []), "old"]}, "w": waits}
+    before = build("S>a a?w,E", {"a": lambda state: "w" if len(state["log"]) > 2 else []}, schema=Plain, nodes=nodes)
+    runs = [await before.compile(store=store).run({}, thread="t") for _ in range(2)]
+    await before.compile(store=store).run({"log": ["x", "y"]}, run_id="r")
+    app = build("S>a a?w,E", {"a": ["E"]}, nodes={"w": waits}).compile(store=store)
+    assert (await app.get(runs[1].id)).state == runs[1].state
+    assert (await app.run({}, thread="t")).state["log"] == ["old", "old", "a"]
+    with pytest.raises(GraphChanged, match="'log' has another reducer"):
+        await app.resume("r", answer=1)
+
+
+async def test_a_done_run_can_be_forked_after_a_rename(store):
+    await build("S>a a>b").compile(store=store).run({}, run_id="r")
+    fork = await build("S>new new>b").compile(store=store).fork("r", at="new#1", renamed={"a": "new"})
+    assert (fork.path, (await store.get(fork.id)).path) == (["new", "b"], ["new", "b"])

@@ -8,7 +8,7 @@ import pytest
 from fanin import BadAnswer, QuestionExpired, Retry, RunBusy, RunFailed, SQLiteStore, StoreError, Wait
 from fanin.events import Asked
 from kit.graphs import build, logs
-from kit.runs import failure, raises, statuses, turns
+from kit.runs import failure, forever, raises, statuses, turns
 
 
 def asks(value="ok?", ran=None, **options):
@@ -124,6 +124,8 @@ class Model(pydantic.BaseModel):
         (bool, "yes", True, True),
         (Literal["a", "b"], "c", "b", "b"),
         (Verdict, {"approved": "yes"}, {"approved": True}, Verdict(True)),
+        (Verdict | None, {"approved": True, "aproved": False}, Verdict(True), Verdict(True)),
+        (list[Model], [{"approved": True, "x": 1}], [Model(approved=True)], [Model(approved=True)]),
         (Verdict, object(), Verdict(False), Verdict(False)),
         (Model, {"approved": "yes"}, Model(approved=True), Model(approved=True)),
     ],
@@ -221,6 +223,15 @@ async def test_a_pause_and_its_resume_can_be_streamed(store):
     async with app.stream(run_id="r", answers={asked.id: 1}) as stream:
         assert [event.node async for event in stream if type(event).__name__ == "StepEnded"] == ["a", "b"]
     assert stream.run.status == "done"
+
+
+async def test_a_question_is_listed_while_a_sibling_runs_and_after_the_caller_has_left(store):
+    app = build("S>a,b", nodes={"a": asks(assignee="billing"), "b": forever}).compile(store=store)
+    async with app.stream({}) as stream:
+        while not isinstance(await anext(stream), Asked):
+            pass
+        listed = await store.questions(assignee="billing")
+    assert listed == await store.questions() == stream.run.questions != []
 
 
 async def test_a_question_needs_a_store():

@@ -100,3 +100,11 @@ async def test_random_graphs_run_and_read_back_as_the_scheduler_says():
         log, seen = simulate(plan, routes, lambda width: 0)
         del seen["__start__#1"]
         await check_real_run(text, routes, log, seen, rng)
+
+
+async def test_a_fork_at_any_step_of_a_random_graph_ends_as_the_original_did():
+    for text, routes, _, _ in random_plans(80):
+        app = build(text, routes).compile(store=MemoryStore())
+        run = await app.run({})
+        for step in run.steps[:12]:
+            assert (await app.fork(run.id, at=step.id)).state == run.state, (text, routes, step.id)

@@ -128,3 +128,19 @@ async def test_a_fork_keeps_what_a_race_decided(store):
         await app.fork(run.id, at="j#1", update={"titel": ""})
     with pytest.raises(BadInput, match="already has a run"):
         await app.fork(run.id, at="j#1", new_id=run.id)
+
+
+async def test_a_thread_that_is_deleted_under_its_next_run_refuses_that_run(store):
+    app = build("S>a").compile(store=store)
+    await app.run({}, thread="t")
+    load_thread = store.load_thread
+
+    async def then_delete(*args):
+        del store.load_thread
+        thread = await load_thread(*args)
+        await store.delete(thread="t")
+        return thread
+
+    store.load_thread = then_delete
+    with pytest.raises(RunBusy):
+        await app.run({}, thread="t")

@@ -1,30 +1,13 @@
 import asyncio
 
 import pytest
-from opentelemetry.sdk.trace import TracerProvider
-from opentelemetry.sdk.trace.export import SimpleSpanProcessor
-from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 from opentelemetry.sdk.trace.sampling import ALWAYS_OFF
 from opentelemetry.trace import StatusCode
 
 from fanin import BadWrite, Retry
 from kit.graphs import build
 from kit.runs import failure, forever, output_of, raises, returns, turns
-
-
-class Recording(TracerProvider):
-    def __init__(self, **options):
-        super().__init__(shutdown_on_exit=False, **options)
-        self.exporter = InMemorySpanExporter()
-        self.add_span_processor(SimpleSpanProcessor(self.exporter))
-
-    @property
-    def spans(self):
-        return {span.attributes.get("fanin.step.id", span.name): span for span in self.exporter.get_finished_spans()}
-
-    def parents(self):
-        names = {span.context.span_id: name for name, span in self.spans.items()}
-        return {name: names[span.parent.span_id] for name, span in self.spans.items() if span.parent}
+from kit.spans import Recording
 
 
 @pytest.fixture

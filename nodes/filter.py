@@ -1,0 +1,94 @@
+"""The filter node, for a graph's way in and out: it masks personal data and keys, and flags listed phrases."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Mapping
+from datetime import date, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from fanin import BadInput, BadWrite, NodeSpec, Overwrite
+from fanin.tracing.redaction import PATTERNS, mask
+
+_NO_TEXT = (int, float, Decimal, UUID, date, time, timedelta, Enum, type(None))
+
+
+def filter(
+    fields: Collection[str],
+    *,
+    phrases: Collection[str] = (),
+    kinds: Collection[str] = tuple(PATTERNS),
+    flags: str = "filter_flags",
+) -> NodeSpec:
+    """A node that masks the text in `fields`, at any depth. `kinds` are among "email", "phone", "card", "id" and "key".
+
+    If there are `phrases`, it writes those that it finds to the field `flags`. Case, width and spacing don't matter.
+    """
+    for what, names in (("fields", fields), ("phrases", phrases), ("kinds", kinds)):
+        if isinstance(names, str) or not all(isinstance(name, str) and name.strip() for name in names):
+            raise BadInput(f"filter takes a list of texts as {what}, not {names!r}.")
+    if unknown := set(kinds) - PATTERNS.keys():
+        raise BadInput(f"filter knows no kind {min(unknown)!r}. Choose from {', '.join(PATTERNS)}.")
+    patterns = {phrase: _pattern(phrase) for phrase in phrases}
+
+    async def run(state: Any) -> dict[str, Any]:
+        values = state if isinstance(state, Mapping) else vars(state)
+        texts: list[str] = []
+        writes: dict[str, Any] = {}
+
+        def clean(text: str) -> str:
+            texts.append(text)
+            return mask(text, kinds)
+
+        for name in fields:
+            if name in values and (masked := _mapped(values[name], clean, name)) != values[name]:
+                writes[name] = Overwrite(masked)
+        if patterns:
+            seen = "\0".join(map(_folded, texts))
+            writes[flags] = [phrase for phrase, pattern in patterns.items() if pattern.search(seen)]
+        return writes
+
+    return NodeSpec(run, writes=[*fields, flags] if patterns else list(fields))
+
+
+def _folded(text: str) -> str:
+    text = unicodedata.normalize("NFKC", text).casefold().replace("’", "'")
+    return " ".join(re.sub("[\u00ad\u200b-\u200f\u2060\ufeff]", "", text).split())
+
+
+def _pattern(phrase: str) -> re.Pattern[str]:
+    """Whole words where words have spaces between them: "sue" is not in "issue"."""
+    folded = _folded(phrase)
+    before = "(?<![0-9a-z])" if folded[:1].isascii() and folded[:1].isalnum() else ""
+    after = "(?![0-9a-z])" if folded[-1:].isascii() and folded[-1:].isalnum() else ""
+    return re.compile(before + re.escape(folded) + after)
+
+
+def _mapped(value: Any, clean: Callable[[str], str], field: str) -> Any:
+    if isinstance(value, _NO_TEXT):
+        return value
+    if isinstance(value, str):
+        return clean(value)
+    if isinstance(value, Mapping):
+        mapped: dict[Any, Any] = {}
+        for key, part in value.items():
+            new = _mapped(key, clean, field)
+            mapped[f"{new} {len(mapped) + 1}" if new in mapped else new] = _mapped(part, clean, field)
+        return mapped
+    for kind in (list, tuple, set, frozenset):
+        if isinstance(value, kind):
+            return getattr(value, "_make", kind)([_mapped(part, clean, field) for part in value])
+    if hasattr(type(value), "model_fields"):
+        return value.model_copy(update={name: _mapped(part, clean, field) for name, part in value})
+    if dataclasses.is_dataclass(value):
+        new = copy.copy(value)
+        for member in dataclasses.fields(value):
+            object.__setattr__(new, member.name, _mapped(getattr(value, member.name), clean, field))
+        return new
+    raise BadWrite(f"cannot look for text in a {type(value).__name__} in {field!r}.", field)
