@@ -1,5 +1,6 @@
-"""`fanin demo`: run one ticket through the example graph, read it back from SQLite, and print what happened."""
+"""`fanin demo`: run one ticket through the example graph, answer it if it pauses, and print what SQLite has of it."""
 
+import json
 import logging
 import re
 from collections.abc import Iterator
@@ -10,12 +11,14 @@ from tempfile import TemporaryDirectory
 
 import anyio
 from rich.console import Console
+from rich.table import Table
+from rich.text import Text
 
-from fanin import Run, SQLiteStore, tracing
+from fanin import BadAnswer, Question, Run, SQLiteStore, tracing
 from fanin.examples.support_ticket import TYPICAL_LATENCY, Call, Desk, Fault, LocalDesk, Ticket, build_graph
 
 from .terminal import CommandError, open_console, plain
-from .timeline import print_timeline, print_writes
+from .timeline import describe_call, print_timeline, print_writes
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,9 @@ def run_demo(
     text: str,
     *,
     customer: str,
+    answer: str | None,
     slow_outages: bool,
+    lose_answer: bool,
     fail: Call | None,
     latency: bool,
     db: Path | None,
@@ -40,21 +45,29 @@ def run_demo(
     """Do the whole command. `main.demo` describes the options."""
     if not text.strip():
         raise CommandError('The ticket is empty. Give some text, as in: fanin demo "I cannot log in"')
+    if answer is not None and not answer.strip():
+        raise CommandError("The answer is empty. Give 'refund', 'close', 'suggested' or the text of a reply.")
     ticket: Ticket = {"text": _valid_unicode(text), "customer_id": _valid_unicode(customer)}
 
     faults: dict[Call, Fault] = {"faq": "fails once"}
     if slow_outages:
         faults["outages"] = "hangs"
+    if lose_answer:
+        faults["refund"] = faults["submit"] = "loses its answer"
     if fail:
         faults[fail] = "always fails"
     desk = LocalDesk(latency=TYPICAL_LATENCY if latency else None, faults=faults)
 
-    # The demo itself reports a degraded step and an undelivered trace; these loggers would only repeat it.
+    # These loggers would only repeat what the demo reports: a degraded step, a doubtful write, an undelivered trace.
     for name in ("fanin", "opentelemetry.exporter"):
         logging.getLogger(name).addHandler(logging.NullHandler())
     exporter = tracing.configure(service_name="fanin-demo") if otlp else None
     with _store_path(db) as path:
-        run = anyio.run(_run, ticket, desk, path)
+        first = run = anyio.run(_run, ticket, desk, path)
+        decision = None
+        if answer is not None and first.questions:
+            decision = _decision(_valid_unicode(answer), first.questions[0])
+            run = anyio.run(_resume, first.questions[0], decision, desk, path)
         stored = anyio.run(_read_back, run.id, path)
 
     console = open_console()
@@ -63,11 +76,17 @@ def run_demo(
     simulated += [f"{call} {fault}" for call, fault in faults.items() if call in run.path or call == fail]
     console.print(f"Simulated: {', '.join([*simulated, 'sending'])}. The data is invented.", style="dim")
     _heading(console, "Timeline")
-    print_timeline(console, run.steps)
+    print_timeline(console, first.steps)
     _heading(console, "Writes")
-    print_writes(console, run.steps)
+    print_writes(console, first.steps)
+    for question in first.questions:
+        _print_question(console, question)
+    if decision is not None:
+        _print_resume(console, first, run, decision)
     _print_snapshots(console, run, stored, db)
-    _print_outcome(console, run)
+    _print_outcome(console, run, desk)
+    if answer is not None and decision is None:
+        console.print("The run asked nothing, so --answer was not used.", style="dim")
 
     if exporter:
         if run.trace_id is None:
@@ -79,7 +98,16 @@ def run_demo(
             )
         _heading(console, "Trace")
         console.print(plain(f"Delivered to {exporter.endpoint}. In Jaeger:"), soft_wrap=True)
-        console.print(plain(f"{jaeger_url.rstrip('/')}/trace/{run.trace_id}"), soft_wrap=True)
+        for trace_id in dict.fromkeys([first.trace_id, run.trace_id]):  # A resume has a trace of its own.
+            console.print(plain(f"{jaeger_url.rstrip('/')}/trace/{trace_id}"), soft_wrap=True)
+
+
+def _decision(answer: str, question: Question) -> dict[str, str]:
+    """Three words are commands, and any other text is a reply."""
+    word = answer.strip().lower()
+    if word == "suggested":
+        return dict(question.suggestion)
+    return {"action": word} if word in ("refund", "close") else {"action": "reply", "text": answer}
 
 
 def _valid_unicode(argument: str) -> str:
@@ -101,6 +129,17 @@ async def _run(ticket: Ticket, desk: Desk, path: Path) -> Run[Ticket]:
         return await build_graph().compile(store=store).run(ticket, deps=desk)
 
 
+async def _resume(question: Question, decision: dict[str, str], desk: Desk, path: Path) -> Run[Ticket]:
+    # Opened afresh, as by another process on another day.
+    async with SQLiteStore(path) as store:
+        app = build_graph().compile(store=store)
+        try:
+            return await app.resume(question.run_id, answers={question.id: decision}, deps=desk)
+        except BadAnswer as refusal:
+            actions = " or ".join(question.value["actions"])
+            raise CommandError(f"This ticket takes {actions} as its answer, not {decision['action']}.") from refusal
+
+
 async def _read_back(run_id: str, path: Path) -> _ReadBack:
     # A store and a graph of its own, so that all of this comes from the file.
     async with SQLiteStore(path) as store:
@@ -114,6 +153,43 @@ def _heading(console: Console, title: str) -> None:
     console.print(f"\n{title}", style="bold")
 
 
+def _json(value: object) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _print_question(console: Console, question: Question) -> None:
+    _heading(console, f"Paused: question {question.id} for {question.assignee}")
+    handoff = question.handoff
+    rows = {
+        "why": question.value["concerns"],
+        "path": [" -> ".join(handoff.path)],
+        "tool calls": [describe_call(call) for call in handoff.tool_calls],
+        "errors": [f"{step_id}: {error}" for step_id, error in handoff.errors.items()],
+        "state": [", ".join(handoff.state)],
+        "actions": [", ".join(question.value["actions"])],
+        "suggested": [_json(handoff.suggestion)],
+    }
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True, style="cyan")
+    table.add_column(overflow="fold")
+    for label, lines in rows.items():
+        if lines:
+            table.add_row(label, Text("\n").join(map(plain, lines)))
+    console.print(table)
+
+
+def _print_resume(console: Console, paused: Run[Ticket], resumed: Run[Ticket], decision: dict[str, str]) -> None:
+    _heading(console, "Resumed")
+    console.print(plain(f"Reopened the store and answered {_json(decision)}. Only these steps ran:"))
+    over = {step.id for step in paused.steps if step.status != "paused"}
+    steps = [step for step in resumed.steps if step.id not in over]
+    print_timeline(console, steps)
+    console.print()
+    print_writes(console, steps)
+    for question in resumed.questions:
+        _print_question(console, question)
+
+
 def _print_snapshots(console: Console, live: Run[Ticket], stored: _ReadBack, db: Path | None) -> None:
     if (stored.run.path, stored.run.state) != (live.path, live.state):
         raise CommandError(f"Run {live.id} was read back from SQLite with a different path or state.")
@@ -125,13 +201,20 @@ def _print_snapshots(console: Console, live: Run[Ticket], stored: _ReadBack, db:
     console.print(plain(f"Fields in each: {sizes}", "dim"))
 
 
-def _print_outcome(console: Console, run: Run[Ticket]) -> None:
+def _print_outcome(console: Console, run: Run[Ticket], desk: LocalDesk) -> None:
     state = run.state
-    if state["outcome"] == "handed_over":
-        _heading(console, "Outcome: handed to a person")
-        for concern in state["concerns"]:
-            console.print(plain(f"- {concern}"))
+    if run.questions:
+        _heading(console, "Outcome: waiting for a person")
+        words = [action for action in run.questions[0].value["actions"] if action != "reply"]
+        console.print(f'Run the demo with --answer and one of: suggested, {", ".join(words)}, "the text of a reply".')
+    elif state["outcome"] == "closed":
+        _heading(console, "Outcome: closed by a person")
     else:
         without = f", without {', '.join(run.degraded)}" if run.degraded else ""
         _heading(console, f"Outcome: {state['outcome']}{without}")
         console.print(plain(state["reply"]))
+    made = [f"{sent.operation} ({sent.target})" for sent in desk.sent]
+    repeat = (
+        " The store has this reply as sent by an earlier run." if state["outcome"] == "replied" and not made else ""
+    )
+    console.print(plain(f"The desk received: {', '.join(made) or 'nothing'}.{repeat}", "dim"))

@@ -11,12 +11,15 @@ app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_
 SAMPLE_TICKET = "My notes stopped syncing on my Android phone this morning."
 
 
-class Lookup(StrEnum):
-    """The lookups that no reply can do without."""
+class DeskCall(StrEnum):
+    """The calls to the desk that the demo can make fail."""
 
     FAQ = "faq"
     DEVICE = "device"
     ORDER = "order"
+    REFUND = "refund"
+    SUBMIT = "submit"
+    RECEIPT = "receipt"
 
 
 def _print_version(wanted: bool) -> None:
@@ -42,12 +45,17 @@ def demo(
         str, typer.Argument(metavar="TEXT", help="The ticket, in English or Chinese.", show_default=False)
     ] = SAMPLE_TICKET,
     customer: Annotated[str, typer.Option(metavar="ID", help="Who sent it: C-1001, C-1002 or C-1003.")] = "C-1001",
+    answer: Annotated[
+        str | None,
+        typer.Option(metavar="TEXT", help="If the run pauses: 'refund', 'close', 'suggested', or a reply to send."),
+    ] = None,
+    lose_answer: Annotated[
+        bool, typer.Option("--lose-answer", help="Make each write, but lose the desk's answer. None is sent twice.")
+    ] = False,
     slow_outages: Annotated[
         bool, typer.Option("--slow-outages", help="Make the outage lookup time out. The run goes on without it.")
     ] = False,
-    fail: Annotated[
-        Lookup | None, typer.Option(help="Make this lookup fail for good. A person gets the ticket.")
-    ] = None,
+    fail: Annotated[DeskCall | None, typer.Option(help="Make this call to the desk fail for good.")] = None,
     no_latency: Annotated[bool, typer.Option("--no-latency", help="Turn the simulated latency off.")] = False,
     db: Annotated[
         Path | None, typer.Option(metavar="PATH", readable=False, help="Keep the snapshots in this SQLite file.")
@@ -61,7 +69,7 @@ def demo(
 ) -> None:
     """Run a support ticket through the example graph, and show each step.
 
-    Try "I cannot log in", "Please refund order O-2001" or "收不到验证码".
+    Try "I cannot log in", "Please refund order O-2001" or "收不到验证码". "Please refund order O-2002" needs a person.
     """
     from .demo import run_demo
     from .terminal import reporting_errors
@@ -70,7 +78,9 @@ def demo(
         run_demo(
             text,
             customer=customer,
+            answer=answer,
             slow_outages=slow_outages,
+            lose_answer=lose_answer,
             fail=fail.value if fail else None,
             latency=not no_latency,
             db=db,

@@ -8,25 +8,34 @@ from rich.table import Table
 from rich.text import Text
 
 from fanin import END, Step
+from fanin.tracing.records import ToolCall
 
 from .terminal import plain
 
-_COLOURS = {"done": "green", "degraded": "yellow", "failed": "red", "cancelled": "magenta", "skipped": "dim"}
+_COLOURS = {
+    "done": "green",
+    "degraded": "yellow",
+    "failed": "red",
+    "cancelled": "magenta",
+    "skipped": "dim",
+    "paused": "cyan",
+    "running": "blue",
+}
 _MIN_BAR_WIDTH = 10
 
 
 def print_timeline(console: Console, steps: Sequence[Step]) -> None:
     """Draw a bar for each step on one time axis, then compare wall time with the sum of the steps."""
-    ran = [step for step in steps if step.status != "skipped"]
-    if not ran:
+    if not steps:
         return
-    origin = min(step.started for step in ran)
-    wall = max(step.started - origin + step.duration for step in ran)
+    ran = [step for step in steps if _is_timed(step)]
+    origin = min((step.started for step in ran), default=0)
+    wall = max((step.started - origin + step.duration for step in ran), default=0)
 
     rows = [
         (
             plain(step.id),
-            Text("" if step.status == "skipped" else _milliseconds(step.duration)),
+            Text(_milliseconds(step.duration) if _is_timed(step) else ""),
             Text(step.status + (f", {step.attempts} attempts" if step.attempts > 1 else ""), _COLOURS[step.status]),
         )
         for step in steps
@@ -43,19 +52,25 @@ def print_timeline(console: Console, steps: Sequence[Step]) -> None:
     table.add_column(overflow="fold")
     for step, (name, duration, status) in zip(steps, rows, strict=True):
         bar = ""
-        if step.status != "skipped":
+        if _is_timed(step):
             first = min(round((step.started - origin) * scale), width - 1)
             last = round((step.started - origin + step.duration) * scale)
             # Even the briefest step gets one cell.
             bar = " " * first + block * max(1, last - first)
         table.add_row(name, Text(bar, _COLOURS[step.status]), duration, status)
     console.print(table)
-    total = sum(step.duration for step in ran)
-    console.print(f"Wall time {_milliseconds(wall)}; the steps add up to {_milliseconds(total)}.")
+    if ran:
+        total = sum(step.duration for step in ran)
+        console.print(f"Wall time {_milliseconds(wall)}; the steps add up to {_milliseconds(total)}.")
+
+
+def _is_timed(step: Step) -> bool:
+    # A store learns a step's times when it ends or pauses.
+    return step.status not in ("skipped", "running")
 
 
 def print_writes(console: Console, steps: Sequence[Step]) -> None:
-    """List each step's failed attempts, its writes, and where it led."""
+    """List each step's failed attempts, its tool calls, its writes, and where it led."""
     table = Table.grid(padding=(0, 2))
     table.add_column(no_wrap=True)
     table.add_column(overflow="fold")
@@ -68,12 +83,22 @@ def print_writes(console: Console, steps: Sequence[Step]) -> None:
 def _describe(step: Step) -> Iterator[Text]:
     for retry in step.retries:
         yield plain(f"retried after {_milliseconds(retry.delay)}: {retry.error}", "yellow")
+    shown = {step.error, *(retry.error for retry in step.retries)} - {None}
+    for call in step.tool_calls:
+        if call.idempotency_key or call.error not in shown:
+            yield plain(describe_call(call), "dim")
     if step.error:
         yield plain(f"{step.status}: {step.error}", _COLOURS[step.status])
     for field, value in step.writes.items():
         yield Text.assemble(plain(field, "cyan"), " = ", plain(json.dumps(value, ensure_ascii=False, default=repr)))
     if step.next:
         yield plain("-> " + ", ".join("END" if node == END else node for node in step.next), "dim")
+
+
+def describe_call(call: ToolCall) -> str:
+    """One line for a tool call or an outside write."""
+    name = f"{call.tool}()" if call.idempotency_key is None else f"write {call.idempotency_key}"
+    return f"{name}: {call.status}" + (f" ({call.error})" if call.error else "")
 
 
 def _milliseconds(seconds: float) -> str:

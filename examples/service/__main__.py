@@ -28,6 +28,9 @@ def main(
     lookups: Annotated[str | None, typer.Option(help="The lookup service's URL, if not the bundled one.")] = None,
     max_runs: Annotated[int, typer.Option(min=1, help="Runs at once; one more gets a 429.")] = Settings.max_runs,
     drain: Annotated[int, typer.Option(min=0, help="Seconds for steps to end at shutdown.")] = Settings.drain_seconds,
+    recover: Annotated[
+        int, typer.Option(min=1, help="Seconds between looks for crashed and drained runs.")
+    ] = Settings.recover_seconds,
     otlp: Annotated[bool, typer.Option("--otlp", help="Export traces, as the OTEL_* variables say.")] = False,
 ) -> None:
     """Serve the support-ticket graph over HTTP."""
@@ -36,7 +39,7 @@ def main(
     # Once it has shut down, uvicorn raises the signal again. Dying of it would skip the export of the last spans.
     signal.signal(signal.SIGTERM, lambda number, frame: sys.exit())
     with nullcontext(lookups) if lookups else serving_lookups(LocalDesk(latency=TYPICAL_LATENCY)) as url:
-        api = create_api(lifespan_for(Settings(url, db, max_runs, drain)))
+        api = create_api(lifespan_for(Settings(url, db, max_runs, drain, recover)))
         uvicorn.run(api, host="127.0.0.1", port=port, timeout_graceful_shutdown=drain + LAST_WRITE_SECONDS)
 
 

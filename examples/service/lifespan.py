@@ -1,10 +1,10 @@
-"""What lives as long as the server: the store, the compiled graph and one HTTP client."""
+"""What lives as long as the server: the store, the compiled graph, one HTTP client and the recovery of runs."""
 
 import asyncio
 import signal
 import threading
 from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from types import FrameType
@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 from fastapi import FastAPI
 
-from fanin import App, Limit, SQLiteStore
+from fanin import App, Limit, SQLiteStore, Store
 from fanin.examples.support_ticket import Desk, Ticket, build_graph
 
 from .lookups import HttpDesk, client_for
@@ -26,12 +26,15 @@ class Settings:
     """Runs at once. One more is refused."""
     drain_seconds: int = 10
     """How long the steps in flight have to finish at shutdown."""
+    recover_seconds: int = 5
+    """How often to look for runs that crashed or were drained."""
 
 
 class Shared(TypedDict):
     """What every request finds in `request.state`."""
 
     tickets: App[Ticket]
+    store: Store
     desk: Desk
 
 
@@ -45,11 +48,27 @@ def lifespan_for(settings: Settings) -> Lifespan:
     async def lifespan(api: FastAPI) -> AsyncIterator[Shared]:
         async with SQLiteStore(settings.database) as store, client_for(settings.lookups_url) as client:
             tickets = build_graph().compile(store=store, limit=Limit(concurrency=settings.max_runs, max_wait=0))
-            # Innermost, because the steps in flight need the store and the client until they end.
-            async with drained_at_shutdown(tickets, settings.drain_seconds):
-                yield {"tickets": tickets, "desk": HttpDesk(client)}
+            desk = HttpDesk(client)
+            # The drain is innermost: steps in flight, also of recovered runs, need all the rest until they end.
+            async with (
+                recovering(tickets, desk, settings.recover_seconds),
+                drained_at_shutdown(tickets, settings.drain_seconds),
+            ):
+                yield {"tickets": tickets, "store": store, "desk": desk}
 
     return lifespan
+
+
+@asynccontextmanager
+async def recovering(app: App[Any], deps: object, seconds: float) -> AsyncIterator[None]:
+    """In the background, finish the runs that an earlier process, or another worker, has left: now and then again."""
+    task = asyncio.create_task(app.recover(deps=deps, every=seconds))
+    try:
+        yield
+    finally:
+        task.cancel()  # A drain ends it too, but only after its current wait.
+        with suppress(asyncio.CancelledError):
+            await task
 
 
 @asynccontextmanager

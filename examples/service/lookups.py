@@ -8,13 +8,14 @@ from typing import Annotated, Any
 
 import httpx
 import uvicorn
-from fastapi import Body, FastAPI, HTTPException
+from fastapi import Body, FastAPI, Request
 from fastapi.responses import JSONResponse
 from opentelemetry import propagate
 
 from fanin.examples.support_ticket import Desk
 from fanin.examples.support_ticket.desk import Article, Device, Notice, Order
 from fanin.examples.support_ticket.reading import Language
+from fanin.nodes import Rejected
 
 Text = Annotated[str, Body(embed=True)]
 
@@ -51,13 +52,19 @@ class HttpDesk:
         order: Order | None = await self._post("/order", order_id=order_id)
         return order
 
-    async def submit(self, key: str, customer_id: str, reply: str, refund_order_id: str | None) -> str:
-        receipt: str = await self._post(
-            "/submit", key=key, customer_id=customer_id, reply=reply, refund_order_id=refund_order_id
-        )
+    async def pay_refund(self, key: str, order_id: str, cents: int) -> str:
+        receipt: str = await self._post("/refund", key=key, order_id=order_id, cents=cents)
         return receipt
 
-    async def _post(self, path: str, **body: str | None) -> Any:
+    async def send_reply(self, key: str, customer_id: str, reply: str) -> str:
+        receipt: str = await self._post("/submit", key=key, customer_id=customer_id, reply=reply)
+        return receipt
+
+    async def find_receipt(self, key: str) -> str | None:
+        receipt: str | None = await self._post("/receipt", key=key)
+        return receipt
+
+    async def _post(self, path: str, **body: str | int) -> Any:
         # What a customer wrote travels in the body, never in the URL.
         response = await self._client.post(path, json=body)
         return response.raise_for_status().json()
@@ -83,14 +90,22 @@ def create_lookups(desk: Desk) -> FastAPI:
     async def order(order_id: Text) -> JSONResponse:
         return JSONResponse(await desk.find_order(order_id))
 
+    @api.post("/refund")
+    async def refund(key: Text, order_id: Text, cents: Annotated[int, Body()]) -> JSONResponse:
+        return JSONResponse(await desk.pay_refund(key, order_id, cents))
+
     @api.post("/submit")
-    async def submit(
-        key: Text, customer_id: Text, reply: Text, refund_order_id: Annotated[str | None, Body()] = None
-    ) -> JSONResponse:
-        try:
-            return JSONResponse(await desk.submit(key, customer_id, reply, refund_order_id))
-        except ValueError as refusal:
-            raise HTTPException(409, str(refusal)) from refusal
+    async def submit(key: Text, customer_id: Text, reply: Text) -> JSONResponse:
+        return JSONResponse(await desk.send_reply(key, customer_id, reply))
+
+    @api.post("/receipt")
+    async def receipt(key: Text) -> JSONResponse:
+        return JSONResponse(await desk.find_receipt(key))
+
+    @api.exception_handler(Rejected)
+    async def rejected(request: Request, refusal: Rejected) -> JSONResponse:
+        # A write node takes 422 as "certainly not made". After a 409 or a 500 it could not be sure.
+        return JSONResponse({"detail": str(refusal)}, 422)
 
     return api
 

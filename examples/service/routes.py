@@ -7,14 +7,16 @@ span.
 import logging
 import math
 import uuid
+from collections.abc import Awaitable
 from typing import Annotated, Any, cast
 
 from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.encoders import jsonable_encoder
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from fanin import BadInput, NotFound, Overloaded, Run, RunFailed
+from fanin import BadInput, CannotResume, NotFound, Overloaded, Question, Run, RunBusy, RunFailed
 from fanin.examples.support_ticket import Ticket
 
 from .connection import EventStream, Publish, while_connected
@@ -22,7 +24,7 @@ from .lifespan import Lifespan, Shared
 
 RUN_SECONDS = 30
 MAX_BODY_BYTES = 64 * 1024
-STATUS_CODES = {"done": 200, "failed": 500, "stopped": 503}
+STATUS_CODES = {"done": 200, "paused": 202, "cancelled": 409, "failed": 500, "stopped": 503}
 CLIENT_LEFT = 499
 
 logger = logging.getLogger(__name__)
@@ -39,24 +41,27 @@ class NewTicket(BaseModel, extra="forbid"):
 
     @property
     def input(self) -> Ticket:
-        return {"text": self.text, "customer_id": self.customer_id}
+        return {"text": self.text, "customer_id": self.customer_id, "ticket_id": self.id}
 
     @property
     def headers(self) -> dict[str, str]:
         return {"Location": f"/tickets/{self.id}"}
 
 
+class NewAnswer(BaseModel, extra="forbid"):
+    """The question is named, so that the second of two people cannot answer one that they have not seen."""
+
+    question_id: Annotated[str, Field(min_length=1, max_length=200)]
+    answer: dict[str, Annotated[str, Field(max_length=5000)]]
+
+
 @router.post("/tickets")
 async def run_ticket(ticket: NewTicket, request: Request) -> Response:
-    """Run a ticket and answer with its result."""
+    """Run a ticket and answer with its result. The same ticket again continues its run, or gives the same result."""
     shared = _shared(request)
     async with while_connected(request.receive):
-        try:
-            run = await shared["tickets"].run(ticket.input, run_id=ticket.id, deps=shared["desk"], timeout=RUN_SECONDS)
-        except RunFailed as failure:
-            logger.exception("Ticket %s failed", ticket.id)
-            run = failure.run
-        return JSONResponse(_result(run), STATUS_CODES[run.status], ticket.headers)
+        running = shared["tickets"].run(ticket.input, run_id=ticket.id, deps=shared["desk"], timeout=RUN_SECONDS)
+        return await _respond(running, ticket.headers)
     return Response(status_code=CLIENT_LEFT)
 
 
@@ -85,11 +90,29 @@ async def read_ticket(id: str, request: Request) -> Response:
     return JSONResponse(run.record())
 
 
+@router.get("/questions")
+async def list_questions(request: Request, assignee: str | None = None, cursor: str | None = None) -> Response:
+    """A page of the open questions, newest ticket first. Pass its `next` as `cursor`."""
+    shared = _shared(request)
+    page = await shared["store"].questions(graph=shared["tickets"].name, assignee=assignee, cursor=cursor)
+    return JSONResponse({"questions": [_question(question) for question in page], "next": page.next})
+
+
+@router.post("/tickets/{id}/answer")
+async def answer_question(id: str, given: NewAnswer, request: Request) -> Response:
+    """Resume a paused ticket. Not `while_connected`: what a person has decided is carried out even if they leave."""
+    shared = _shared(request)
+    answers = {given.question_id: given.answer}
+    return await _respond(shared["tickets"].resume(id, answers=answers, deps=shared["desk"], timeout=RUN_SECONDS))
+
+
 def create_api(lifespan: Lifespan) -> FastAPI:
     """The service, over the graph and the desk that `lifespan` provides."""
     handlers: dict[Any, Any] = {
         Overloaded: _overloaded,
         NotFound: _not_found,
+        RunBusy: _conflict,
+        CannotResume: _conflict,
         BadInput: _bad_input,
         RequestValidationError: _bad_body,
     }
@@ -102,14 +125,36 @@ def _shared(request: Request) -> Shared:
     return cast(Shared, request.scope["state"])
 
 
+async def _respond(running: Awaitable[Run[Ticket]], headers: dict[str, str] | None = None) -> Response:
+    try:
+        run = await running
+    except RunFailed as failure:
+        run = failure.run
+        logger.exception("Ticket %s failed", run.id)
+    return JSONResponse(_result(run), STATUS_CODES[run.status], headers)
+
+
 def _result(run: Run[Ticket]) -> dict[str, Any]:
     state = run.state
+    outcome = state.get("outcome")
     return {
         "id": run.id,
         "status": run.status,
-        "outcome": state.get("outcome"),
-        "reply": state.get("reply") if "receipt" in state else None,  # Until it is sent, it is a draft.
+        "outcome": outcome,
+        "reply": state["reply"] if outcome in ("replied", "refunded") else None,  # Until it is sent, it is a draft.
         "concerns": state.get("concerns", []),
+        "question_id": run.questions[0].id if run.status == "paused" else None,
+    }
+
+
+def _question(question: Question) -> dict[str, Any]:
+    return {
+        "ticket_id": question.run_id,
+        "question_id": question.id,
+        "assignee": question.assignee,
+        "asked": question.asked,
+        "question": question.value,
+        "handoff": jsonable_encoder(question.handoff),
     }
 
 
@@ -120,6 +165,10 @@ async def _overloaded(request: Request, error: Overloaded) -> Response:
 
 async def _not_found(request: Request, error: NotFound) -> Response:
     return JSONResponse({"detail": "There is no such ticket."}, 404)
+
+
+async def _conflict(request: Request, error: RunBusy | CannotResume) -> Response:
+    return JSONResponse({"detail": str(error)}, 409)
 
 
 async def _bad_input(request: Request, error: BadInput) -> Response:

@@ -7,6 +7,7 @@ from .state import Ticket
 
 REFUND_DAYS = 30
 REFUND_LIMIT_CENTS = 100_00
+LARGE_REFUND = f"risk: a refund of more than ${REFUND_LIMIT_CENTS // 100}"
 # Strict, since one unexplained word can change the problem: "I cannot log in with Google".
 MIN_ARTICLE_SCORE = 0.85
 
@@ -51,4 +52,4 @@ def risk(ticket: Ticket) -> Iterator[str]:
         yield f"risk: {name}"
     order = ticket.get("order")
     if order and order["cents"] > REFUND_LIMIT_CENTS:
-        yield f"risk: a refund of more than ${REFUND_LIMIT_CENTS // 100}"
+        yield LARGE_REFUND

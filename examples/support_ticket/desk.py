@@ -56,5 +56,11 @@ class Desk(Protocol):
     async def find_order(self, order_id: str) -> Order | None:
         """Return the order, whoever placed it."""
 
-    async def submit(self, key: str, customer_id: str, reply: str, refund_order_id: str | None) -> str:
-        """Send the reply, pay any refund, and return a receipt. A repeated `key` has no further effect."""
+    async def pay_refund(self, key: str, order_id: str, cents: int) -> str:
+        """Pay, and return a receipt. Like `send_reply`, it raises `fanin.nodes.Rejected` if it certainly did not."""
+
+    async def send_reply(self, key: str, customer_id: str, reply: str) -> str:
+        """Send the reply, and return a receipt."""
+
+    async def find_receipt(self, key: str) -> str | None:
+        """Return the receipt of the refund or reply that was made under `key`."""

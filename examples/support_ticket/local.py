@@ -2,19 +2,38 @@
 
 import hashlib
 from collections.abc import Mapping
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import anyio
 import msgspec
+
+from fanin.nodes import Rejected
 
 from .desk import Article, Device, Notice, Order
 from .phrases import Phrases, count_words, load, normalise
 from .reading import Language
 
-Call = Literal["faq", "outages", "device", "order", "submit"]
-Fault = Literal["fails once", "always fails", "hangs"]
+Call = Literal["faq", "outages", "device", "order", "refund", "submit", "receipt"]
+Fault = Literal["fails once", "always fails", "hangs", "refuses once", "loses its answer"]
 
-TYPICAL_LATENCY: Mapping[Call, float] = {"faq": 0.12, "outages": 0.25, "device": 0.3, "order": 0.2, "submit": 0.05}
+TYPICAL_LATENCY: Mapping[Call, float] = {
+    "faq": 0.12,
+    "outages": 0.25,
+    "device": 0.3,
+    "order": 0.2,
+    "refund": 0.1,
+    "submit": 0.05,
+    "receipt": 0.05,
+}
+
+
+class Sent(NamedTuple):
+    """A write that the desk has made. `target` is the order or the customer, and `content` the amount or the text."""
+
+    operation: Literal["refund", "reply"]
+    key: str
+    target: str
+    content: str
 
 
 class _Article(msgspec.Struct):
@@ -74,7 +93,9 @@ class LocalDesk:
     """A `Desk` that needs no network. By default it has no latency and no faults.
 
     `latency` gives the seconds that a call takes, and `faults` how it goes wrong.
-    "fails once" means the first such call to this desk.
+    "once" means the first such call to this desk. A write that "loses its answer" is made, and then raises.
+
+    `sent` lists the writes that were made. The desk does not ignore a repeated key, so a duplicate would show there.
     """
 
     def __init__(
@@ -82,7 +103,9 @@ class LocalDesk:
     ) -> None:
         self._latency = dict(latency or {})
         self._faults = dict(faults or {})
-        self._refund_keys: dict[str, str] = {}
+        self._receipts: dict[str, str] = {}
+        self._refunded: set[str] = set()
+        self.sent: list[Sent] = []
 
     async def search_faq(self, text: str, language: Language) -> list[Article]:
         """Score every article against the text."""
@@ -122,24 +145,46 @@ class LocalDesk:
         await self._simulate("order")
         for order in _RECORDS.orders:
             if order["id"] == order_id:
-                return {**order, "status": "refunded"} if order_id in self._refund_keys else order.copy()
+                return {**order, "status": "refunded"} if order_id in self._refunded else order.copy()
         return None
 
-    async def submit(self, key: str, customer_id: str, reply: str, refund_order_id: str | None) -> str:
-        """Note the refund, in memory, and return a receipt. Nothing is sent anywhere."""
-        await self._simulate("submit")
-        # Two tickets for one order can both pass `verify`, so the last word is here.
-        if refund_order_id and self._refund_keys.setdefault(refund_order_id, key) != key:
-            raise ValueError(f"{refund_order_id} has been refunded already")
-        return f"R-{hashlib.sha256(key.encode()).hexdigest()[:8]}"
+    async def pay_refund(self, key: str, order_id: str, cents: int) -> str:
+        """Note the refund, in memory. Nothing is paid."""
+        return await self._write("refund", Sent("refund", key, order_id, f"${cents / 100:.2f}"))
+
+    async def send_reply(self, key: str, customer_id: str, reply: str) -> str:
+        """Note the reply, in memory. Nothing is sent anywhere."""
+        return await self._write("submit", Sent("reply", key, customer_id, reply))
+
+    async def find_receipt(self, key: str) -> str | None:
+        """Look among the writes of this desk."""
+        await self._simulate("receipt")
+        return self._receipts.get(key)
+
+    async def _write(self, call: Call, sent: Sent) -> str:
+        lost = self._faults.get(call) == "loses its answer"
+        if not lost:
+            await self._simulate(call)
+        self.sent.append(sent)
+        if sent.operation == "refund":
+            self._refunded.add(sent.target)
+        receipt = self._receipts[sent.key] = f"R-{hashlib.sha256(sent.key.encode()).hexdigest()[:8]}"
+        if lost:
+            await self._simulate(call)
+        return receipt
 
     async def _simulate(self, call: Call) -> None:
         if delay := self._latency.get(call):
             await anyio.sleep(delay)
         fault = self._faults.get(call)
-        if fault == "hangs":
-            await anyio.sleep_forever()
-        if fault == "fails once":
+        if fault in ("fails once", "refuses once"):
             del self._faults[call]
-        if fault:
-            raise ConnectionError(f"the {call} service is unreachable (simulated)")
+        match fault:
+            case "hangs":
+                await anyio.sleep_forever()
+            case "refuses once":
+                raise Rejected(f"the {call} service refuses (simulated)")
+            case "loses its answer":
+                raise ConnectionError(f"the answer of the {call} service was lost (simulated)")
+            case "fails once" | "always fails":
+                raise ConnectionError(f"the {call} service is unreachable (simulated)")

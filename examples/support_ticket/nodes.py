@@ -1,4 +1,7 @@
-"""The nodes: plain functions from the state to their writes. The outside world is reached through `ctx.deps`."""
+"""The nodes: plain functions from the state to their writes.
+
+Lookups reach the desk in `ctx.deps` through `ctx.call`, so each is traced, recorded and shown in a hand-off.
+"""
 
 from fanin import Context
 
@@ -19,26 +22,29 @@ async def check_order(ticket: Ticket, ctx: Context) -> Ticket:
     order_ids = reading.order_ids(ticket["text"])
     if len(order_ids) != 1:
         return {"order": None}
-    order = await desk.find_order(order_ids[0])
+    order = await ctx.call("find_order", desk.find_order, order_ids[0])
     return {"order": order, "checked": ["order"], "evidence": [order["id"]] if order else []}
 
 
 async def search_faq(ticket: Ticket, ctx: Context) -> Ticket:
     """Find the articles that may answer the ticket."""
     desk: Desk = ctx.deps
-    return {"articles": await desk.search_faq(ticket["text"], ticket["language"]), "checked": ["faq"]}
+    articles = await ctx.call("search_faq", desk.search_faq, ticket["text"], ticket["language"])
+    return {"articles": articles, "checked": ["faq"]}
 
 
 async def read_outages(ticket: Ticket, ctx: Context) -> Ticket:
     """Find the outages that may explain the ticket."""
     desk: Desk = ctx.deps
-    return {"notices": await desk.find_notices(ticket["text"], ticket["language"]), "checked": ["outages"]}
+    notices = await ctx.call("find_notices", desk.find_notices, ticket["text"], ticket["language"])
+    return {"notices": notices, "checked": ["outages"]}
 
 
 async def read_device(ticket: Ticket, ctx: Context) -> Ticket:
     """Find the device that the ticket is about."""
     desk: Desk = ctx.deps
-    return {"device": await desk.find_device(ticket["customer_id"], ticket["text"]), "checked": ["device"]}
+    device = await ctx.call("find_device", desk.find_device, ticket["customer_id"], ticket["text"])
+    return {"device": device, "checked": ["device"]}
 
 
 async def join_evidence(ticket: Ticket) -> Ticket:
@@ -58,23 +64,13 @@ async def verify(ticket: Ticket) -> Ticket:
 
 async def prepare_reply(ticket: Ticket) -> Ticket:
     """Write the reply from the evidence, in the ticket's language."""
-    return {"reply": replies.compose(ticket)}
+    writes: Ticket = {"reply": replies.compose(ticket), "reply_by": "graph"}
+    # A refund comes just before, and the reply's own write is about to replace its receipt.
+    if receipt := ticket.get("external_operation_id"):
+        writes["refund_id"] = receipt
+    return writes
 
 
-async def submit(ticket: Ticket, ctx: Context) -> Ticket:
-    """Send the reply and pay any refund. `ctx.key` is the same whenever this step is run again."""
-    desk: Desk = ctx.deps
-    order = ticket.get("order")
-    receipt = await desk.submit(ctx.key, ticket["customer_id"], ticket["reply"], order["id"] if order else None)
-    return {"receipt": receipt, "outcome": "refunded" if order else "replied"}
-
-
-async def hand_over(ticket: Ticket, ctx: Context) -> Ticket:
-    """Leave the ticket for a person, with the reason. Error edges and both routers lead here."""
-    if ctx.errors:
-        failures = [f"{step} failed: {str(error) or type(error).__name__}" for step, error in ctx.errors.items()]
-        return {"outcome": "handed_over", "concerns": failures}
-    if "verified" not in ticket:
-        doubt = "low confidence: not clearly a refund request or a technical problem"
-        return {"outcome": "handed_over", "concerns": [doubt, *checks.risk(ticket)]}
-    return {"outcome": "handed_over"}
+async def finish(ticket: Ticket) -> Ticket:
+    """Name the outcome, now that the reply is confirmed."""
+    return {"outcome": "refunded" if "refund_id" in ticket else "replied"}

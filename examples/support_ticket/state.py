@@ -14,6 +14,7 @@ class Ticket(TypedDict, total=False):
     # The input. `once` stops any step from rewriting what the customer said, or who they are.
     text: Annotated[str, once]
     customer_id: Annotated[str, once]
+    ticket_id: Annotated[str, once]  # Optional. Without one, the same text from the same customer is the same ticket.
 
     language: Language
     category: Category
@@ -29,7 +30,15 @@ class Ticket(TypedDict, total=False):
     evidence: list[str]  # The ids of the records that the reply rests on.
     verified: bool
     concerns: Annotated[list[str], append]  # Why a person is needed.
+    decision: Literal["refund", "reply", "close"]  # The person's last answer.
 
     reply: str
-    receipt: str
-    outcome: Literal["replied", "refunded", "handed_over"]
+    reply_by: Literal["graph", "person"]
+    refund_id: str
+
+    # Of the last outside write.
+    idempotency_key: str
+    write_status: Literal["confirmed", "unknown", "failed"]
+    external_operation_id: str | None
+
+    outcome: Literal["replied", "refunded", "handed_over", "closed"]  # "handed_over" while a person has it.

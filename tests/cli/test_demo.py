@@ -51,7 +51,7 @@ def test_demo_shows_steps_writes_snapshots_and_outcome():
         "done, 2 attempts",
         "the steps add up to",
         'category = "technical"',
-        "read back 8 snapshots",
+        "read back 9 snapshots",
         "Outcome: replied",
     ):
         assert shown in result.output
@@ -69,7 +69,50 @@ def test_failed_lookup_is_handed_to_a_person():
     result = demo("--fail", "device")
     assert result.exit_code == 0
     assert "failed, 3 attempts" in result.output
-    assert "Outcome: handed to a person" in result.output
+    handoff = result.output.partition("Paused: question human#1:1 for support")[2]
+    for shown in ("device#1 failed", "search_faq(): done", "suggested", "Outcome: waiting for a person", "--answer"):
+        assert shown in handoff
+
+
+@pytest.mark.parametrize(
+    ("answer", "outcome", "received"),
+    [
+        ("refund", "refunded\nWe have refunded $349.00", "refund (O-2002), reply (C-1001)"),
+        ("suggested", "refunded", "refund (O-2002), reply (C-1001)"),
+        ("Close", "closed by a person", "nothing"),
+        ("We will [b]call\x1b you.", "replied\nWe will [b]call\\x1b you.", "reply (C-1001)"),
+    ],
+)
+def test_answer_resumes_the_run_and_shows_only_the_steps_that_follow(answer, outcome, received):
+    result = demo("Please refund order O-2002", "--answer", answer)
+    paused, resumed = result.output.partition("Snapshots")[0].split("Resumed")
+    assert re.search(r"human#1 .* paused", paused)
+    assert re.search(r"human#1 .* done", resumed)
+    assert "verify#1" not in resumed
+    assert f"Outcome: {outcome}" in result.output
+    assert f"The desk received: {received}." in result.output
+
+
+def test_answer_that_is_not_needed_is_said_to_be_unused():
+    assert "--answer was not used" in demo("--answer", "close").output
+
+
+def test_lost_answers_send_nothing_twice():
+    output = demo("Please refund order O-2001", "--lose-answer").output
+    assert "write refund-O-2001: confirmed (ConnectionError" in output
+    assert "The desk received: refund (O-2001), reply (C-1001)." in output
+
+
+def test_write_that_stays_unknown_pauses_again():
+    output = demo("Please refund order O-2001", "--lose-answer", "--fail", "receipt", "--answer", "refund").output
+    assert "Paused: question human#2:1 for billing" in output
+    assert "The desk received: refund (O-2001)." in output
+
+
+def test_ticket_repeated_on_one_db_is_not_answered_twice(tmp_path):
+    first, second = (demo("--db", str(tmp_path / "runs.db")).output for _ in range(2))
+    assert "The desk received: reply" in first
+    assert "The desk received: nothing. The store has this reply as sent by an earlier run." in second
 
 
 def test_no_file_is_left_behind_by_default(tmp_path, monkeypatch):
@@ -124,6 +167,11 @@ def test_empty_ticket_is_refused_in_one_line(text):
     assert_one_line_error(demo(text), "empty")
 
 
+@pytest.mark.parametrize(("answer", "words"), [(" ", "empty"), ("refund", "takes reply or close")])
+def test_answer_that_does_not_fit_is_refused_in_one_line(answer, words):
+    assert_one_line_error(demo("hello", "--answer", answer), words)
+
+
 @pytest.mark.parametrize("name", ["", "notes.txt", "notes.txt/runs.db"])
 def test_bad_db_is_refused_in_one_line_and_left_alone(tmp_path, name):
     notes = tmp_path / "notes.txt"
@@ -159,6 +207,12 @@ def test_otlp_prints_the_address_of_the_trace_that_was_delivered(collector):
     assert result.returncode == 0, result.stderr
     [trace_id] = {span.trace_id.hex() for span in spans}
     assert result.stdout.splitlines()[-1] == f"{endpoint}/trace/{trace_id}"
+
+
+def test_otlp_prints_the_trace_of_the_resume_too(collector):
+    endpoint, spans = collector
+    result = demo_in_new_process("hello", "--answer", "close", "--otlp", OTEL_EXPORTER_OTLP_ENDPOINT=endpoint)
+    assert set(re.findall(r"/trace/(\w+)", result.stdout)) == {span.trace_id.hex() for span in spans} != set()
 
 
 def test_otlp_says_when_the_trace_was_not_delivered():

@@ -6,10 +6,12 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from fanin.cli.timeline import print_timeline, print_writes
+from fanin.tracing.records import ToolCall
 
 
 def step(step_id, started=0.0, duration=0.0, **fields):
     defaults = {"status": "done", "attempts": 1, "retries": [], "writes": {}, "next": [], "error": None}
+    defaults["tool_calls"] = []
     return SimpleNamespace(id=step_id, started=started, duration=duration, **defaults | fields)
 
 
@@ -40,6 +42,32 @@ def test_skipped_step_has_no_bar_and_no_share_of_the_time():
     _, skipped, summary = printed(print_timeline, [step("a#1", 100, 1), step("b#1", status="skipped")])
     assert skipped.split() == ["b#1", "skipped"]
     assert summary.startswith("Wall time 1,000 ms")
+
+
+def test_paused_step_has_its_bar_and_a_running_one_does_not_move_the_axis():
+    steps = [step("a#1", 100, 1), step("b#1", 101, 1, status="paused"), step("c#1", status="running")]
+    a, paused, running, summary = printed(print_timeline, steps)
+    assert (bar(a).stop, paused.split()[-1]) == (bar(paused).start, "paused")
+    assert running.split() == ["c#1", "running"]
+    assert summary.startswith("Wall time 2,000 ms")
+
+
+def test_run_whose_only_step_is_running_still_shows_it():
+    assert [line.split() for line in printed(print_timeline, [step("a#1", status="running")])] == [["a#1", "running"]]
+
+
+def test_tool_calls_are_listed_without_repeating_the_error_of_a_retry():
+    calls = [
+        ToolCall("search", "failed", 0, 0, "down"),
+        ToolCall("search", "done", 0, 0),
+        ToolCall("refund", "unknown", 0, 0, "lost", "K-1"),
+    ]
+    lines = printed(print_writes, [step("a#1", tool_calls=calls, retries=[SimpleNamespace(error="down", delay=1)])])
+    assert [line.removeprefix("a#1").strip() for line in lines] == [
+        "retried after 1,000 ms: down",
+        "search(): done",
+        "write K-1: unknown (lost)",
+    ]
 
 
 def test_long_chinese_write_is_wrapped_whole():

@@ -20,13 +20,16 @@ import httpx
 import pytest
 from fastapi import Request
 
+from fanin import SQLiteStore
 from fanin.examples.service import lookups
 from fanin.examples.service.connection import frame
 from fanin.examples.support_ticket import LocalDesk
+from fanin.nodes import Rejected
 from kit.collector import collecting, environment
 from kit.services import bound_addresses, eventually, free_ports
 
 TICKET = {"id": "T-1", "text": "I cannot log in", "customer_id": "C-1001"}
+LARGE_REFUND = TICKET | {"text": "Please refund order O-2002"}
 ENDPOINTS = ["/tickets", "/tickets/stream"]
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
 
@@ -65,14 +68,16 @@ service.command()
 
 
 class GatedDesk(LocalDesk):
-    """`find_device` waits while `gate` is shut, and fails with a 500 or gives nonsense as `mishaps` say."""
+    """`find_device` waits while `gate` is shut, and fails with a 500 or gives nonsense as `mishaps` say.
+
+    `pay_refund` pays, and then keeps its answer while the gate is shut.
+    """
 
     def __init__(self):
         super().__init__()
         self.gate, self.reached = threading.Event(), threading.Event()
         self.gate.set()
         self.mishaps = []
-        self.submitted = []
 
     async def find_device(self, customer_id, text):
         self.reached.set()
@@ -84,9 +89,21 @@ class GatedDesk(LocalDesk):
                 return "not a device"
         return await super().find_device(customer_id, text)
 
-    async def submit(self, key, customer_id, reply, refund_order_id):
-        self.submitted.append(reply)
-        return await super().submit(key, customer_id, reply, refund_order_id)
+    async def pay_refund(self, key, order_id, cents):
+        if self.mishaps and self.mishaps.pop() == "refusal":
+            raise Rejected("no funds")
+        receipt = await super().pay_refund(key, order_id, cents)
+        self.reached.set()
+        await asyncio.to_thread(self.gate.wait)
+        return receipt
+
+    @property
+    def submitted(self):
+        return [sent.content for sent in self.sent if sent.operation == "reply"]
+
+    @property
+    def operations(self):
+        return [sent.operation for sent in self.sent]
 
 
 @dataclass
@@ -104,6 +121,21 @@ class Service:
         """The stored run's status, and the nodes of its committed steps."""
         run = self.http.get("/tickets/T-1").json()
         return run.get("status"), {step["node"] for step in run.get("steps", []) if step["status"] == "done"}
+
+    def left_behind(self):
+        """The same, from the file of a service that has ended."""
+        with SQLiteStore(self.log.with_name("runs.db")) as store:
+            run = asyncio.run(store.get("T-1"))
+        return run.status, {step.node for step in run.steps if step.status == "done"}
+
+    def recovered(self):
+        """Wait, without asking for it, until the run is done, and return its outcome."""
+        eventually(lambda: self.stored()[0] == "done", "the run to be recovered")
+        return self.http.get("/tickets/T-1").json()["final_state"]["outcome"]
+
+    def answer(self, question_id="human#1:1", ticket="T-1", **answer):
+        body = json.dumps({"question_id": question_id, "answer": answer})
+        return self.http.post(f"/tickets/{ticket}/answer", content=body, headers={"content-type": "application/json"})
 
     def tasks(self):
         return Counter(self.http.get("/tasks").json())
@@ -174,9 +206,9 @@ def service(start, desk):
 
 
 @contextmanager
-def posting(service, endpoint):
-    """Post the ticket on a bare connection, which is dropped when the block ends."""
-    body = json.dumps(TICKET)
+def posting(service, endpoint, body=TICKET):
+    """Post on a bare connection, which is dropped when the block ends."""
+    body = json.dumps(body)
     head = (
         f"POST {endpoint} HTTP/1.1\r\nHost: 127.0.0.1\r\nContent-Type: application/json\r\nContent-Length: {len(body)}"
     )
@@ -209,7 +241,7 @@ def test_the_documented_command_answers_a_ticket_on_loopback(start):
 
     assert (answer.status_code, answer.json()["outcome"]) == (200, "refunded")
     stored = service.http.get(answer.headers["location"]).json()
-    assert stored["path"] == ["classify", "order", "verify", "reply", "submit"]
+    assert stored["path"] == ["classify", "order", "verify", "refund", "reply", "submit", "finish"]
     assert stored["final_state"]["reply"] == answer.json()["reply"]
     if sys.platform == "linux":
         assert {str(address) for address in bound_addresses(service.process)} == {"127.0.0.1"}
@@ -255,6 +287,7 @@ def test_a_disconnect_stops_the_run_keeps_its_steps_and_leaves_no_task(start, de
     desk.gate.set()
     assert service.http.post("/tickets", json=TICKET | {"id": "T-2"}).status_code == 200, "its place is free again"
     assert len(desk.submitted) == 1
+    assert service.http.post("/tickets", json=TICKET).json()["outcome"] == "replied", "its client can continue it"
     service.process.terminate()
     service.ended()
 
@@ -263,7 +296,9 @@ def test_a_disconnect_stops_the_run_keeps_its_steps_and_leaves_no_task(start, de
     ("endpoint", "number", "status"),
     [("/tickets", signal.SIGTERM, 503), ("/tickets/stream", signal.SIGTERM, 200), ("/tickets", signal.SIGINT, 503)],
 )
-def test_a_signal_lets_the_step_in_flight_finish_and_starts_no_other(start, service, desk, endpoint, number, status):
+def test_a_signal_lets_the_step_in_flight_finish_and_the_next_process_does_the_rest(
+    start, service, desk, endpoint, number, status
+):
     desk.gate.clear()
     with ThreadPoolExecutor() as threads:
         answer = threads.submit(service.http.post, endpoint, json=TICKET)
@@ -274,9 +309,12 @@ def test_a_signal_lets_the_step_in_flight_finish_and_starts_no_other(start, serv
 
     assert (answer.result().status_code, result_of(answer.result())["status"]) == (status, "stopped")
     service.ended()
-    status, committed = start("--lookups", desk.url).stored()
+    status, committed = service.left_behind()
     assert (status, committed - {"outages"}) == ("stopped", {"classify", "faq", "device"})
     assert not desk.submitted
+
+    assert start("--lookups", desk.url).recovered() == "replied"
+    assert Counter(path for path, _, _ in desk.requests) == {"/faq": 1, "/outages": 1, "/device": 1, "/submit": 1}
 
 
 def test_a_step_that_outlasts_the_drain_is_cancelled_and_the_others_are_kept(start, desk):
@@ -289,8 +327,94 @@ def test_a_step_that_outlasts_the_drain_is_cancelled_and_the_others_are_kept(sta
 
     assert answer.result().status_code == 503
     service.ended()
-    status, committed = start("--lookups", desk.url).stored()
+    status, committed = service.left_behind()
     assert (status, committed - {"outages"}) == ("stopped", {"classify", "faq"})
+
+
+def test_a_run_killed_in_a_lookup_is_finished_by_a_service_that_is_already_up(start, service, desk):
+    desk.gate.clear()
+    other = start("--lookups", desk.url, "--recover", "1")
+    with posting(service, "/tickets"):
+        service.wait_at_the_gate(desk)
+        assert other.http.post("/tickets", json=TICKET).status_code == 409
+        service.process.kill()
+        service.process.wait(60)
+    desk.gate.set()
+
+    assert other.recovered() == "replied"
+    paths = [path for path, _, _ in desk.requests]
+    assert [paths.count(path) for path in ("/faq", "/device", "/submit")] == [1, 2, 1]
+    other.process.terminate()
+    other.ended()
+
+
+@pytest.mark.parametrize(("number", "status"), [(signal.SIGKILL, "running"), (signal.SIGTERM, "stopped")])
+def test_a_refund_cut_off_before_its_answer_is_not_paid_again_after_a_restart(start, desk, number, status):
+    service = start("--lookups", desk.url, "--drain", "0")
+    desk.gate.clear()
+    with posting(service, "/tickets", TICKET | {"text": "Please refund order O-2001"}):
+        assert desk.reached.wait(30)
+        service.process.send_signal(number)
+        service.process.wait(60)
+    assert service.left_behind() == (status, {"classify", "order", "verify"})
+
+    assert start("--lookups", desk.url).recovered() == "refunded"
+    assert desk.operations == ["refund", "reply"]
+
+
+def test_a_paused_ticket_is_listed_and_can_be_answered_once_after_a_restart(start, service, desk):
+    paused = service.http.post("/tickets", json=LARGE_REFUND)
+    assert (paused.status_code, paused.json()["status"], paused.json()["reply"]) == (202, "paused", None)
+    unclear = result_of(service.http.post("/tickets/stream", json=TICKET | {"id": "T-2", "text": "hello"}))
+    assert (unclear["status"], unclear["question_id"]) == ("paused", "human#1:1")
+    service.process.kill()
+    service = start("--lookups", desk.url)
+
+    def listed(**query):
+        return service.http.get("/questions", params=query).json()["questions"]
+
+    assert [question["ticket_id"] for question in listed()] == ["T-2", "T-1"]
+    [question] = listed(assignee="billing")
+    assert question["question_id"] == paused.json()["question_id"]
+    assert question["question"]["concerns"] == ["risk: a refund of more than $100"]
+    assert [call["tool"] for call in question["handoff"]["tool_calls"]] == ["find_order"]
+
+    done = service.answer(question["question_id"], **question["handoff"]["suggestion"])
+    assert (done.status_code, done.json()["outcome"], [done.json()["reply"]]) == (200, "refunded", desk.submitted)
+    assert service.answer(action="refund").status_code == 422
+    assert (listed(assignee="billing"), desk.operations) == ([], ["refund", "reply"])
+
+
+def test_a_bad_answer_is_refused_and_a_refused_refund_is_asked_about_again(service, desk):
+    service.http.post("/tickets", json=LARGE_REFUND)
+    assert service.answer(ticket="T-0", action="close").status_code == 404
+    assert service.answer("human#2:1", action="refund").status_code == 422
+    assert service.answer(action="pay").status_code == 422
+    assert service.answer(action="reply", text="\ud800").status_code == 422
+    assert service.http.get("/questions", params={"cursor": "x"}).status_code == 422
+
+    desk.mishaps.append("refusal")
+    again = service.answer(action="refund")
+    assert (again.status_code, again.json()["concerns"][-1][:12], desk.sent) == (202, "failed write", [])
+    assert service.answer(again.json()["question_id"], action="refund").json()["outcome"] == "refunded"
+
+
+def test_a_decision_outlasts_its_client_and_its_ticket_is_busy_meanwhile(service, desk):
+    service.http.post("/tickets", json=LARGE_REFUND)
+    desk.gate.clear()
+    with posting(service, "/tickets/T-1/answer", {"question_id": "human#1:1", "answer": {"action": "refund"}}):
+        assert desk.reached.wait(30)
+    assert service.answer(action="close").status_code == 409
+    assert [service.http.post(endpoint, json=LARGE_REFUND).status_code for endpoint in ENDPOINTS] == [409, 409]
+    desk.gate.set()
+
+    assert (service.recovered(), desk.operations) == ("refunded", ["refund", "reply"])
+
+
+@pytest.mark.parametrize("endpoint", ENDPOINTS)
+def test_a_repeated_ticket_gets_the_same_result_and_no_second_reply(service, desk, endpoint):
+    first, second = (result_of(service.http.post(endpoint, json=TICKET)) for _ in range(2))
+    assert (first, [first["reply"]]) == (second, desk.submitted)
 
 
 def test_one_run_too_many_is_refused_with_the_time_to_retry(start, desk):
@@ -322,7 +446,7 @@ def test_the_callers_trace_goes_through_the_run_to_the_lookups(start, desk, endp
         ancestors.append(spans[parent].name)
         parent = spans[parent].parent_span_id.hex()
     assert (trace, parent) == (TRACE, CALLER)
-    assert ancestors[:2] == ["device", "invoke_workflow support_ticket"]
+    assert ancestors[:3] == ["execute_tool find_device", "device", "invoke_workflow support_ticket"]
     assert ancestors[-1] == f"POST {endpoint}"
 
 
@@ -340,7 +464,7 @@ def test_a_bad_request_is_refused_before_anything_runs(service, desk):
     desk.requests.clear()
     fresh = TICKET | {"id": "T-2"}
     bad = [
-        TICKET,
+        TICKET | {"text": "Another text under the same id"},
         fresh | {"verified": True},
         fresh | {"text": "\ud800"},
         fresh | {"text": ""},

@@ -10,6 +10,7 @@ import re
 import subprocess
 import sys
 import uuid
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -24,7 +25,8 @@ pytestmark = [pytest.mark.services, pytest.mark.timeout(600)]  # The first test 
 TICKET = "My notes stopped syncing on my Android phone this morning."
 CUSTOMER = "C-1001"
 LOOKUPS = ["faq", "outages", "device"]
-STEPS = ["classify", *LOOKUPS, "join", "verify", "reply", "submit"]
+STEPS = ["classify", *LOOKUPS, "join", "verify", "reply", "submit", "finish"]
+TOOLS = {"faq": "search_faq", "outages": "find_notices", "device": "find_device"}
 RUN = "invoke_workflow support_ticket"
 
 
@@ -57,7 +59,9 @@ def run_demo(jaeger: Jaeger, *options: str, steps: list[str]) -> Demo:
     def indexed():
         # Jaeger stores spans after it has acknowledged them, and in any order.
         demo = Demo(result.stdout, jaeger.traces(service))
-        return demo if {RUN, *steps} <= {span.name for span in demo.spans} else None
+        names = Counter(span.name for span in demo.spans)
+        tools = [f"execute_tool {tool}" for tool in (*TOOLS.values(), "search_faq")]  # It fails once.
+        return demo if Counter([RUN, *steps, *tools]) <= names else None
 
     return eventually(indexed, f"Jaeger to hold the run and {steps}. The demo printed:\n{result.stdout}")
 
@@ -83,7 +87,7 @@ def demo(jaeger):
 
 @pytest.fixture(scope="module")
 def failing_demo(jaeger):
-    return run_demo(jaeger, "--fail", "device", "--no-latency", steps=["classify", *LOOKUPS, "human"])
+    return run_demo(jaeger, "--fail", "device", "--no-latency", steps=["classify", *LOOKUPS, "escalate", "human"])
 
 
 def test_demo_leaves_one_trace_with_a_span_for_the_run(demo):
@@ -96,10 +100,20 @@ def test_demo_leaves_one_trace_with_a_span_for_the_run(demo):
 
 def test_demo_steps_are_children_of_the_run(demo):
     run = demo[RUN]
-    assert sorted(span.name for span in demo.spans) == sorted([RUN, *STEPS])
+    assert sorted(span.name for span in demo.spans if "gen_ai.tool.name" not in span.tags) == sorted([RUN, *STEPS])
     for name in STEPS:
         assert (demo[name].parent, demo[name].tags["fanin.step.id"]) == (run.id, f"{name}#1")
         assert run.start <= demo[name].start <= demo[name].end <= run.end
+
+
+def test_demo_tool_calls_are_children_of_their_steps(demo):
+    calls = {(span.parent, span.tags["gen_ai.tool.name"]) for span in demo.spans if "gen_ai.tool.name" in span.tags}
+    assert calls == {(demo[node].id, tool) for node, tool in TOOLS.items()}
+
+
+def test_demo_reply_is_a_confirmed_write(demo):
+    [write] = demo["submit"].events("write")
+    assert (write["operation"], write["status"]) == ("reply", "confirmed")
 
 
 def test_demo_lookups_overlap_and_the_join_waits_for_all(demo):
@@ -138,7 +152,9 @@ def test_demo_lookup_that_fails_for_good_is_an_error_that_leads_to_a_person(fail
     device = failing_demo["device"]
     assert (device.tags["error"], device.tags["error.type"]) == (True, "ConnectionError")
     assert [retry["attempt"] for retry in device.events("retry")] == [1, 2]
-    assert device.tags["fanin.step.next"] == "human"
+    assert device.tags["fanin.step.next"] == "escalate"
+    assert failing_demo[RUN].tags["fanin.run.status"] == "paused"
+    assert "error" not in failing_demo["human"].tags
     assert "error" not in failing_demo[RUN].tags
 
 
