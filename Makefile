@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUBPACKAGES := $(wildcard cli evals examples nodes tracing)
 
-.PHONY: demo serve test test-kills test-services lint bench pins
+.PHONY: demo serve test test-kills test-services test-llm lint bench pins
 
 demo: .venv/.fanin
 	$(BIN)/fanin demo $(ARGS)
@@ -21,6 +21,9 @@ test-kills: .venv/.test
 test-services: .venv/.test
 	$(BIN)/pytest -m services -v $(ARGS)
 
+test-llm: .venv/.test .venv/.llm
+	$(BIN)/pytest -m llm -v -s $(ARGS)
+
 # mypy reads folders, not the package map in pyproject.toml, so it gets the package as a tree of links.
 lint: .venv/.test
 	$(BIN)/ruff check .
@@ -35,7 +38,7 @@ bench: .venv/.bench
 pins: .venv/.fanin
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
-		--group test --group bench --no-header --no-annotate --output-file constraints.txt
+		--group test --group bench --group llm --no-header --no-annotate --output-file constraints.txt
 
 .venv/.fanin: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
@@ -47,6 +50,10 @@ pins: .venv/.fanin
 	$(INSTALL) --editable '.[service]'
 	touch $@
 
-.venv/.test .venv/.bench: .venv/.%: .venv/.service
+.venv/.test: .venv/.service
+	$(INSTALL) --editable '.[llm,mcp]' --group test
+	touch $@
+
+.venv/.bench .venv/.llm: .venv/.%: .venv/.service
 	$(INSTALL) --group $*
 	touch $@
