@@ -63,7 +63,7 @@ def main(
         float, typer.Option(min=0, help="Seconds on a row after which a peer that is not the fastest stops.")
     ] = Options.budget,
     width: Annotated[int | None, typer.Option(min=1, help="Branches, items, tickets at once and clients.")] = None,
-    depth: Annotated[int | None, typer.Option(min=1, help="Steps of chain, loop and grow.")] = None,
+    depth: Annotated[int | None, typer.Option(min=1, help="Steps, turns of a thread and stored runs.")] = None,
     latency: Annotated[float, typer.Option(min=0, help="Milliseconds that every node sleeps.")] = 0,
     output: Annotated[Path, typer.Option(file_okay=False, help="Folder for the results.")] = Path("build/bench"),
     chart: Annotated[bool, typer.Option(help="Draw the chart.")] = True,

@@ -13,7 +13,7 @@ from benchmarks import nodes
 class Case:
     shape: str
     size: int = 0
-    """Nodes, laps or items; 0 for a shape whose size is fixed."""
+    """Nodes, laps, items, turns or stored runs; 0 for a shape whose size is fixed."""
     mode: str = ""
     """`sqlite` saves every step, `traced` records a span for each, `streamed` reads its events, and `nested` puts it
     in a subgraph."""
@@ -50,6 +50,10 @@ Builder = Callable[[Case, Setup], Awaitable[Any]]
 Table = Mapping[str, Builder | Mapping[str, Builder]]
 """A library's builders by kind. Where it has several ways to do one, each has a label and all are measured."""
 
+STOPS = range(0, 50, 7)
+"""How many steps past its size `resume` is cut off. Its cost depends on how far back the run's last mark is."""
+PAGE = 50
+
 EXPECTED: dict[str, Callable[[int, int], dict[str, Any]]] = {
     "chain": lambda size, number: {"count": size},
     "loop": lambda size, number: {"count": size},
@@ -58,6 +62,10 @@ EXPECTED: dict[str, Callable[[int, int], dict[str, Any]]] = {
     "skew": lambda size, number: {"items": list(range(16)), "count": 16},
     "grow": lambda size, number: {"items": [nodes.page(lap) for lap in range(size)], "count": size},
     "ticket": lambda size, number: {"items": [0, 1, 2], "count": 3, "sent": f"technical: cannot log in ({number})"},
+    "resume": lambda size, number: {"resumed_at": [size + more for more in STOPS]},
+    "get": lambda size, number: {"count": 1},
+    "list": lambda size, number: {"pages": [PAGE] * 5},
+    "thread": lambda size, number: {"items": [nodes.page(turn) for turn in range(size)]},
 }
 STEPS: dict[str, Callable[[int], int]] = {
     "chain": lambda size: size,

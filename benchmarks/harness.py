@@ -123,7 +123,7 @@ async def measure(
         turns = schedule(workers, range(options.rounds + 1) if row.repeats else [1])
         for done, (number, worker) in enumerate(turns):
             progress(libraries[worker.entry.library].title, done / len(turns))
-            if not worker.entry.error and not sits_out(worker, workers, options.budget):
+            if not worker.entry.error and not sits_out(worker, workers, options.budget, row):
                 await worker.sample(keep=number > 0, patience=row.patience)
     for entry in entries:
         if not entry.error:
@@ -131,10 +131,12 @@ async def measure(
     return entries
 
 
-def sits_out(worker: Worker, workers: list[Worker], budget: float) -> bool:
+def sits_out(worker: Worker, workers: list[Worker], budget: float, row: Row) -> bool:
     """Whether a peer has spent its budget and another is ahead. The figures that decide a target get every round."""
     if worker.entry.library not in PEERS or worker.seconds <= budget:
         return False
+    if row.meter == "stall":  # It decides no target, and its one peer takes seconds a round.
+        return True
     peers = (other for other in workers if other.entry.library in PEERS and other.case == worker.case)
     return any(peer.median < worker.median for peer in peers if peer.seconds and not peer.entry.error)
 

@@ -101,6 +101,17 @@ async def time(builder: Builder, case: Case, folder: Path, gauge: Gauge = durati
             yield await one_round(once)
 
 
+async def part(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float, None]:
+    """Milliseconds of a part of a run, which the run times itself and gives as `seconds`."""
+    async with AsyncExitStack() as stack:
+        run = await builder(case, Setup(folder / "runs.db", stack))
+        for number in itertools.count():
+            gc.collect()
+            state = await run(number)
+            check(case, number, state)
+            yield state["seconds"] * 1e3
+
+
 async def disk(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float, None]:
     """Megabytes of files that the case leaves once its store is closed."""
     async with built(builder, case, folder) as once:
@@ -162,6 +173,7 @@ async def requests(builder: Builder, case: Case, folder: Path) -> AsyncGenerator
 METERS = {
     "time": time,
     "stall": partial(time, gauge=worst_stall),
+    "part": part,
     "disk": disk,
     "memory": memory,
     "growth": growth,

@@ -45,9 +45,10 @@ def footprint(case: Case, meter: str, megabytes: float) -> Row:
     return Row(f"{case.name}_{meter}", (case,), Target("value", megabytes), "MB", meter, repeats=False)
 
 
-def scaling(case: Case) -> Row:
-    cases = case, replace(case, size=10 * case.size)
-    return Row(f"{case.name}_10x", cases, Target("value", 13), "×", value=lambda small, big: big / small, peers=())
+def scaling(case: Case, times: int = 10, most: float = 13, meter: str = "time") -> Row:
+    cases, on_disk = (case, replace(case, size=times * case.size)), meter == "disk"
+    name = f"{case.name}{'_disk' if on_disk else ''}_{times}x"
+    return Row(name, cases, Target("value", most), "×", meter, lambda small, big: big / small, (), not on_disk)
 
 
 def span_cost(case: Case) -> Row:
@@ -108,6 +109,10 @@ def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
         scaling(wide("fan", 100)),
         scaling(wide("map", 1000)),
         scaling(deep("grow", 500, "sqlite")),
+        scaling(Case("resume", depth or 100, "sqlite"), 100, 2, "part"),
+        scaling(Case("get", depth or 1000, "sqlite"), 100, 1.25),
+        scaling(Case("list", depth or 1000, "sqlite"), 100, 1.25),
+        scaling(Case("thread", depth or 100, "sqlite"), 10, 11, "disk"),
         span_cost(deep("chain", 100)),
         overhead(deep("chain", 100), "streamed", 1.5),
         overhead(tickets(1), "streamed", 1.5),

@@ -8,6 +8,7 @@ from typing import Annotated, Any, TypedDict
 
 from benchmarks import nodes
 from benchmarks.cases import Case, Run, Setup, Table
+from benchmarks.libraries import fanin_history
 from benchmarks.nodes import Node, Writes
 from fanin import END, START, App, Limit, SQLiteStore, StateGraph
 from fanin.events import StepEnded
@@ -169,4 +170,8 @@ WORKLOADS: Table = {
     "map_streamed": partial(map_items, streamed=True),
     "ticket_streamed": partial(ticket, streamed=True),
     "service_sqlite": service,
+    "resume_sqlite": fanin_history.resume,
+    "get_sqlite": fanin_history.get,
+    "list_sqlite": fanin_history.listing,
+    "thread_sqlite": fanin_history.thread,
 }
