@@ -156,9 +156,10 @@ async def ticket(case: Case, setup: Setup) -> Run:
 
 
 async def service(case: Case, setup: Setup) -> Any:
-    """The example's own nodes, routers and edges. It is spared their timeouts, retries and error edges."""
+    """The example's own nodes, routers and edges. It is spared their timeouts, retries, error edges and records."""
     from fanin.examples import support_ticket
     from fanin.examples.support_ticket import nodes as steps
+    from fanin.examples.support_ticket import people, sending
     from fanin.examples.support_ticket.graph import LOOKUPS, by_category, by_verdict
 
     def with_context(node: Callable[..., Any]) -> Any:
@@ -173,6 +174,17 @@ async def service(case: Case, setup: Setup) -> Any:
 
         return route
 
+    async def call(name: str, tool: Callable[..., Any], *args: Any) -> Any:
+        return await tool(*args)
+
+    def sent_directly(key_of: Callable[[Any], str], arguments_of: Callable[[Any], Any], send: Any) -> Any:
+        async def node(state: Any, context: Any) -> Writes:
+            key = key_of(state)
+            receipt = await send(arguments_of(state), key, context)
+            return {"idempotency_key": key, "write_status": "confirmed", "external_operation_id": receipt}
+
+        return node
+
     lists = dict.fromkeys(("checked", "concerns"), Annotated[list[str], operator.add])
     schema = TypedDict("schema", get_type_hints(support_ticket.Ticket) | lists, total=False)
     graph = StateGraph(schema)
@@ -181,25 +193,28 @@ async def service(case: Case, setup: Setup) -> Any:
         "join": steps.join_evidence,
         "verify": steps.verify,
         "reply": steps.prepare_reply,
+        "finish": steps.finish,
     }
     calling = {
         "order": steps.check_order,
         "faq": steps.search_faq,
         "outages": steps.read_outages,
         "device": steps.read_device,
-        "submit": steps.submit,
-        "human": steps.hand_over,
+        "refund": sent_directly(sending.refund_key, sending.refund_arguments, sending.pay_refund),
+        "submit": sent_directly(sending.reply_key, lambda state: state, sending.send_reply),
+        "escalate": people.escalate,
     }
     for name, node in (plain | {name: with_context(node) for name, node in calling.items()}).items():
         graph.add_node(name, node, input_schema=schema)
     graph.add_edge(START, "classify")
-    graph.add_conditional_edges("classify", on_the_loop(by_category), ["order", *LOOKUPS, "human"])
+    graph.add_conditional_edges("classify", on_the_loop(by_category), ["order", *LOOKUPS, "escalate"])
     graph.add_edge(LOOKUPS, "join").add_edge("join", "verify").add_edge("order", "verify")
-    graph.add_conditional_edges("verify", on_the_loop(by_verdict), ["reply", "human"]).add_edge("reply", "submit")
+    graph.add_conditional_edges("verify", on_the_loop(by_verdict), ["refund", "reply", "escalate"])
+    graph.add_edge("refund", "reply").add_edge("reply", "submit").add_edge("submit", "finish")
     app = await saving(graph, setup)
 
     async def run(input: Writes, *, run_id: str, deps: Any, timeout: float) -> Any:
-        context = SimpleNamespace(deps=deps, key=run_id, errors={})
+        context = SimpleNamespace(deps=deps, call=call, error=None, errors={})
         state = await app.ainvoke(input, {"configurable": {"thread_id": run_id}}, context=context, durability="sync")
         return SimpleNamespace(id=run_id, status="done", state=state)
 
