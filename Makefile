@@ -30,6 +30,7 @@ lint: .venv/.test
 	$(BIN)/ruff format --check .
 	rm -rf build/typed && mkdir -p build/typed/fanin
 	ln -s $(abspath $(wildcard engine/*) $(SUBPACKAGES)) build/typed/fanin
+	ln -s $(abspath compat) build/typed/fanin/langgraph
 	cd build/typed && ../../$(BIN)/mypy --strict --cache-dir ../../.mypy_cache -p fanin
 
 bench: .venv/.bench

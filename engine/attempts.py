@@ -47,7 +47,7 @@ async def attempt(execution: Execution, step: LiveStep, function: Function, args
     deadline = None if node.timeout is None or node.outside else Deadline(node.timeout, step, hold)
     try:
         if execution.hooks is not None and function is node.body:
-            ctx = ctx or Context(execution, step)
+            ctx = ctx or Context(execution, step, in_attempt=True)
             return await execution.hooks.attempt(ctx, lambda: _call(execution, step, function, args, ctx, hold))
         return await _call(execution, step, function, args, ctx, hold)
     finally:

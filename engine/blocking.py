@@ -24,6 +24,7 @@ _local = threading.local()
 class _Loop:
     def __init__(self) -> None:
         self.pid = os.getpid()
+        self.inner: _Loop | None = None
         self.loop = asyncio.new_event_loop()
         weakref.finalize(self, _close, self.loop, self.pid)
 
@@ -41,10 +42,27 @@ def block_on(call: Coroutine[Any, Any, T], instead: str) -> T:
     kept: _Loop | None = getattr(_local, "kept", None)
     if kept is None or kept.pid != os.getpid():
         kept = _local.kept = _Loop()
-    task = kept.loop.create_task(call, context=contextvars.copy_context())
+    while kept.loop.is_running():  # Further up this thread's stack: see `outside_the_loop`.
+        kept.inner = kept = kept.inner or _Loop()
+    return run_on(kept.loop, call)
+
+
+def run_on(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
+    task = loop.create_task(call, context=contextvars.copy_context())
     try:
-        return kept.loop.run_until_complete(task)
+        return loop.run_until_complete(task)
     finally:
         if not task.done():  # Ctrl-C: stop the run in order, as a cancel would.
             task.cancel()
-            kept.loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
+            loop.run_until_complete(asyncio.gather(task, return_exceptions=True))
+
+
+class outside_the_loop:
+    """Hides this thread's running loop from blocking code, which may then run a loop of its own."""
+
+    def __enter__(self) -> None:
+        self._loop = asyncio._get_running_loop()
+        asyncio._set_running_loop(None)
+
+    def __exit__(self, *exception: object) -> None:
+        asyncio._set_running_loop(self._loop)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -33,6 +33,9 @@ class Declared:
     version: str | int | None
     nodes: list[tuple[str, Any, dict[str, Any], bool]] = field(default_factory=list)
     edges: list[tuple[list[Any], str]] = field(default_factory=list)
+    loose: Sequence[str] | None = None
+    """For `fanin.langgraph`: routes may lead anywhere. Of a loop that no declared edge enters, the first here leads."""
+    deferred: Collection[str] = ()
     routers: list[tuple[str, Any, Targets | None]] = field(default_factory=list)
 
 
@@ -60,7 +63,7 @@ class _Compiler:
             self.schema = schema_for(declared.schema)
         except GraphError as error:
             self.problems += error.problems
-            self.schema = Schema(None)
+            self.schema = Schema({}, is_open=True)
         self.problems += self.schema.problems()
 
     def compile(self, types: Collection[type], limit: Limit | None) -> Plan:
@@ -91,7 +94,11 @@ class _Compiler:
         if plan.depth > MAX_NESTING:
             self.problems.append(f"Subgraphs may be nested {MAX_NESTING} deep.")
         self.problems += (*limit_problems(plan), *outside_problems(plan))
-        misshapen = [*shape_problems(plan, self.unsure)] or [*mark_arms(plan)]
+        misshapen = []
+        if declared.loose is None:
+            misshapen = [*shape_problems(plan, self.unsure)] or [*mark_arms(plan)]
+        elif not self.problems:
+            plan.loosen(declared.loose, declared.deferred)
         self.problems += misshapen
         if not misshapen and not self.unsure:
             plan.lay_out()

@@ -18,6 +18,7 @@ from .context import Context
 from .errors import BadRoute, BadWrite, LoopLimit, StepLimit
 from .frozen import freeze
 from .functions import Function
+from .jumps import JumpingScheduler
 from .limit import Limit
 from .limited import Limited
 from .monitored import Monitored
@@ -66,7 +67,8 @@ class Execution:
         self.spans = run.spans
         self.hooks = run.app.hooks
         self.notes = run.recorder is not None or run.log is not None
-        self.scheduler = (RacingScheduler if plan.has_waits else Scheduler)(plan, run.watched)
+        kind = JumpingScheduler if plan.leaders is not None else RacingScheduler if plan.has_waits else Scheduler
+        self.scheduler = kind(plan, run.watched)
         self.unfinished: dict[LiveStep, None] = {}
         """Steps that were given up, and those whose items are out."""
         self.failed_inside: dict[LiveStep, tuple[Exception, tuple[str, LiveStep] | None]] = {}

@@ -6,7 +6,7 @@ then done inside the loop. A lower number is a node that was added earlier.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Set
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
 Edges = Mapping[int, Collection[int]]
@@ -71,8 +71,8 @@ def postorder(starts: Iterable[int], edges: Edges) -> list[int]:
     return order[:-1]
 
 
-def cut_loops(edges: dict[int, set[int]], first_gate: int) -> list[Loop]:
-    """Find every loop, outer ones first, and redirect `edges` to their gates."""
+def cut_loops(edges: dict[int, set[int]], first_gate: int, leaders: Sequence[int] = ()) -> list[Loop]:
+    """Find every loop, outer ones first, and redirect `edges` to their gates. `leaders` head those with no entry."""
     sources = reverse(edges)
     loops: list[Loop] = []
     pending: list[tuple[Set[int], Loop | None]] = [(edges.keys(), None)]
@@ -80,6 +80,7 @@ def cut_loops(edges: dict[int, set[int]], first_gate: int) -> list[Loop]:
         nodes, outer = pending.pop()
         for members in list(cycles(nodes, edges)):
             entries = sorted(node for node in members if not sources[node] <= members)
+            entries = entries or [next(node for node in leaders if node in members)]
             exits = {target for node in members for target in edges[node]} - members
             loop = Loop(first_gate + len(loops), members, _back_edges(members, entries, edges), exits, outer)
             for source, head in loop.cut:

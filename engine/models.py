@@ -23,8 +23,10 @@ def schema_for(declared: Any) -> Schema:
     """The `Schema` of what the user gave to `StateGraph`."""
     cls = get_origin(declared) or declared
     try:
+        if isinstance(declared, Schema):
+            return declared
         if cls is dict:
-            return Schema(None)
+            return Schema({}, is_open=True)
         if hints.is_typed_dict(cls):
             return Schema(hints.field_hints(declared), cls.__required_keys__)
         if hints.is_model(cls):

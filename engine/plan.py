@@ -6,7 +6,7 @@ joins form a *group*. A run counts the live nodes of each group, and a join has 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -58,6 +58,8 @@ class Node:
     destinations: Router | None = None
     chooses: bool = False
     """Whether it has routers or destinations."""
+    declared: frozenset[Node] | None = None
+    """If it may lead elsewhere too: the targets that it has declared."""
     on_error: tuple[tuple[Any, Node], ...] = ()
     route: Route = field(init=False)
     """Its plain edges."""
@@ -67,6 +69,7 @@ class Node:
     # What it waits for
     needs: tuple[tuple[Node, ...], ...] = ()
     is_join: bool = False
+    deferred: bool = False
     group: int = 0
     mask: int = 0
 
@@ -108,23 +111,27 @@ class Router:
     """By label."""
     nodes: dict[str, Node]
     """By name."""
+    others: Mapping[str, Node] = field(default_factory=dict)
+    """What it may choose without having declared it."""
 
 
 class Route:
     """Where one step leads, worked out once for all the steps that take it."""
 
-    __slots__ = ("ends", "hops", "names", "only", "stop", "strays", "targets")
+    __slots__ = ("ends", "hops", "jumps", "names", "only", "stop", "strays", "targets")
 
     def __init__(self, source: Node, targets: Iterable[Node]) -> None:
         self.targets = dict.fromkeys(targets)
         self.names = tuple(target.name for target in self.targets)
+        declared = source.declared
+        self.jumps = () if declared is None else tuple(target for target in self.targets if target not in declared)
         self.hops = tuple(
             (target, source.returns.get(target, target if target.is_join else None))
             for target in self.targets
-            if target.name != END
+            if target.name != END and target not in self.jumps
         )
         """Each target, with the join or gate where the step must first arrive."""
-        self.ends = not self.hops
+        self.ends = not self.hops and not self.jumps
         self.strays = tuple(
             gate
             for gate in source.gates
@@ -134,7 +141,7 @@ class Route:
         self.only: Node | None = None
         """The one target, if it can take the source's place with nothing else to keep track of."""
         self.stop: Node | None = None
-        if len(self.hops) == 1 and not self.strays:
+        if len(self.hops) == 1 and not self.strays and not self.hops[0][0].deferred:
             target, self.stop = self.hops[0]
             if (self.stop is not None or target.group == source.group) and not (self.stop or target).inner:
                 self.only = target
@@ -154,6 +161,10 @@ class Plan:
     types: tuple[type, ...] = ()
     limit: Limit | None = None
     """Of a run's entry."""
+    outputs: Collection[str] | None = None
+    """The only fields that it hands back as a subgraph."""
+    leaders: Sequence[int] | None = None
+    """If routes may lead anywhere: nodes by their claim to head a loop that no declared edge enters."""
     groups: int = 0
     acyclic: dict[int, set[int]] = field(default_factory=dict)
     """The edges with the loops cut, by index. Gates come after the nodes."""
@@ -174,15 +185,24 @@ class Plan:
     def edges(self) -> dict[int, set[int]]:
         return {node.index: {target.index for target in node.successors()} for node in self.nodes}
 
+    def loosen(self, leaders: Sequence[str], deferred: Collection[str]) -> None:
+        self.leaders = [self.by_name[name].index for name in leaders]
+        for node in self.nodes:
+            node.declared, node.deferred = frozenset([*node.successors(), self.nodes[-1]]), node.name in deferred
+            for router in node.choices():
+                router.others = self.by_name
+
     def lay_out(self) -> None:
         edges = self.edges()
         for index, sources in loops.reverse(edges).items():
-            self.nodes[index].is_join = len(sources) > 1 and self.nodes[index].name != END
+            self.nodes[index].is_join = (len(sources) > 1 or self.nodes[index].deferred) and self.nodes[
+                index
+            ].name != END
         for join in self.nodes:
             # Arms that leave a loop start after its last lap, as their join would: one race at a time.
             for target in join.fork.successors() if join.fork is not None else ():
                 target.is_join |= any(via is join for via, _ in target.arms)
-        found = loops.cut_loops(edges, len(self.nodes))
+        found = loops.cut_loops(edges, len(self.nodes), self.leaders or ())
         stops = [*self.nodes, *(Node("", loop.gate) for loop in found)]
         for loop in found:
             self._add_gate(loop, stops, edges)

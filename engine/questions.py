@@ -35,8 +35,17 @@ NO_ANSWER: Any = object()
 
 
 def ask(
-    ctx: Context, value: Any, hint: Any, assignee: str | None, timeout: Seconds | None, default: Any, suggestion: Any
+    ctx: Context,
+    value: Any,
+    hint: Any = Any,
+    assignee: str | None = None,
+    timeout: Seconds | None = None,
+    default: Any = NO_DEFAULT,
+    suggestion: Any = None,
+    *,
+    identity: str | None = None,
 ) -> Any:
+    """With an `identity`, the question is known by that and its count, whatever its value."""
     if ctx._pause is not None:
         raise ctx._pause
     recorder = ctx._execution.recorder
@@ -51,7 +60,7 @@ def ask(
     ):
         raise BadWrite("asked with an assignee that is not a short, printable text.")
     memo = ctx._memo()
-    key = ctx._numbered(fingerprint(("ask", value, assignee)))
+    key = ctx._numbered(identity or fingerprint(("ask", value, assignee)))
     earlier = memo.asks.get(key)
     if earlier is None:
         value, suggestion = (freeze(part, "the question", {}) for part in (value, suggestion))

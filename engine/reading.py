@@ -228,7 +228,9 @@ class Reading:
                 top = self._top
                 schema, top.past.version = top.graph.schema, entry.version
                 self.input = top.past.start.writes = top.writes(entry.input)
-                inherited = {name: value for name, value in self._inherited.items() if schema.has(name)}
+                inherited = {
+                    name: value for name, value in self._inherited.items() if schema.has(name) and not entry.whole
+                }
                 base = schema.start(inherited | top.writes(entry.defaults))
                 # The input supplies the rest, and its reduced fields must not start from a default as well.
                 filled = schema.complete(Values({**self.input, **base}), top.graph.watched)

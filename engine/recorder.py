@@ -55,8 +55,8 @@ class Recorder:
         self._marked = 0
         self._once: set[str] = set()
 
-    def begin(self, defaults: dict[str, Any], writes: dict[str, Any], version: str | None) -> None:
-        self._add(Begin(self._codec.tag_fields(writes), self._codec.tag_fields(defaults), version))
+    def begin(self, defaults: dict[str, Any], writes: dict[str, Any], version: str | None, whole: bool) -> None:
+        self._add(Begin(self._codec.tag_fields(writes), self._codec.tag_fields(defaults), version, whole))
 
     def resumed(self, renamed: dict[str, str], rerouted: dict[str, tuple[str, ...]]) -> None:
         self._add(Resumed(renamed, rerouted))

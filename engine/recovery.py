@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import logging
+import math
 from time import time
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +21,8 @@ logger = logging.getLogger("fanin")
 
 AT_ONCE = 200
 """How many runs are continued at a time."""
+NOTICE = 0.25
+"""Within how many seconds a drain is noticed."""
 
 
 class Recovery:
@@ -47,7 +50,9 @@ class Recovery:
                     await self._start_due()
                 except StoreError as error:
                     logger.warning("Cannot look for runs to recover: %s", error)
-                await asyncio.sleep(every)
+                for _ in range(math.ceil(every / NOTICE)):
+                    if not self._app.draining:
+                        await asyncio.sleep(every / math.ceil(every / NOTICE))
             if self._tasks:
                 await asyncio.wait(self._tasks.values())
         finally:

@@ -93,6 +93,16 @@ class Retry:
         on: Any = self.on
         return isinstance(error, on) if isinstance(on, type | tuple) else bool(on(error))
 
+    def strategy(self) -> dict[str, Any]:
+        """When tenacity stops, and how long it waits."""
+        import tenacity
+
+        jitter = tenacity.wait_random_exponential(seconds(self.initial), seconds(self.max_wait))
+        return {
+            "stop": tenacity.stop_after_attempt(self.attempts),
+            "wait": lambda state: _retry_after(state.outcome.exception()) + jitter(state),
+        }
+
     async def after(
         self,
         failure: Exception,
@@ -101,8 +111,6 @@ class Retry:
     ) -> T:
         """Go on from a first attempt that raised `failure`. Tenacity costs several steps, so success never meets it."""
         import tenacity
-
-        jitter = tenacity.wait_random_exponential(seconds(self.initial), seconds(self.max_wait))
 
         first = True
 
@@ -121,11 +129,10 @@ class Retry:
                 raise
 
         retrying = tenacity.AsyncRetrying(
-            stop=tenacity.stop_after_attempt(self.attempts),
             retry=tenacity.retry_if_exception(self.covers),
-            wait=lambda state: _retry_after(failure) + jitter(state),
             sleep=sleep,
             reraise=True,
+            **self.strategy(),
         )
         return await retrying(next_attempt)
 

@@ -93,12 +93,12 @@ def _legs(node: Node, router: Router, choice: Any, watched: Watched) -> Iterator
 
 def _target(node: Node, router: Router, known: dict[Any, Node], label: Any) -> Node:
     try:
-        return known[label]
+        return known.get(label) or router.others[label]
     except (KeyError, TypeError):
         who = f"The router of {node.name!r}" if router.fn else f"The Command of {node.name!r}"
         if label is None:
             raise BadRoute(f"{who} returned None. Return a target, or [] to end this branch.") from None
-        hint = nearest(label, known)
+        hint = nearest(label, router.others or known)
         # What is like no target is more likely state than a misspelt name. A note shows in a traceback, but in no span.
         shown = repr(label) if hint.startswith("Did") and isinstance(label, str) else f"a {type(label).__name__}"
         error = BadRoute(f"{who} chose {shown}, which is not one of its targets. {hint}")

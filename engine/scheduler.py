@@ -40,7 +40,7 @@ class Join:
     def add(self, step: LiveStep) -> None:
         if self.steps[-1] is not step:
             self.steps.append(step)
-            if step.node.index < self.first.node.index:
+            if step.node.index <= self.first.node.index and join_order(step) < join_order(self.first):
                 self.first, self.before = step, step.values
 
     def forget_dropped(self) -> bool:

@@ -36,7 +36,7 @@ class _NotingValues(FrozenDict, refuses=""):
 
 
 class Schema:
-    """`annotations` of None admits any field."""
+    """An open one admits other fields too."""
 
     view: Callable[[Values], Any] | None = None
     """Turns values into what a node is given. None: the values themselves."""
@@ -44,9 +44,13 @@ class Schema:
     validates = False
     """Whether it has rules beyond the types of its fields."""
 
-    def __init__(self, annotations: Mapping[str, Any] | None, required: Collection[str] = ()) -> None:
-        self.open = annotations is None
-        self.fields = {name: Field(name, annotation) for name, annotation in (annotations or {}).items()}
+    def __init__(
+        self, annotations: Mapping[str, Any], required: Collection[str] = (), *, is_open: bool = False
+    ) -> None:
+        self.open = is_open
+        self.fields = {
+            name: hint if isinstance(hint, Field) else Field(name, hint) for name, hint in annotations.items()
+        }
         self.reduced = {name: field for name, field in self.fields.items() if field.reduces}
         self.once = frozenset(name for name, field in self.fields.items() if field.kind == "once")
         self.empty = Values({name: field.empty for name, field in self.fields.items() if field.empty is not MISSING})

@@ -31,6 +31,7 @@ class _Input(NamedTuple):
     base: Values
     thread: StoredThread | None
     inherited: Writes
+    whole: bool = False
 
 
 async def start(live: LiveRun, given: Any, thread: str | None, named: bool) -> Run[Any]:
@@ -54,6 +55,16 @@ async def start(live: LiveRun, given: Any, thread: str | None, named: bool) -> R
                 app.limit.release(lane)
 
 
+async def start_turn(
+    live: LiveRun, given: Any, name: str, thread: StoredThread, state: Writes, whole: bool
+) -> Run[Any]:
+    """For `fanin.langgraph`. With `whole`, `state` replaces the thread's, and its unfinished run is cancelled."""
+    prepared = _prepare(live, given, thread, state)._replace(whole=whole)
+    with live:
+        await _create(live, prepared, name, False)
+        return await live.execute(prepared.base, prepared.writes)
+
+
 async def _enter(live: LiveRun, limit: Limit, key: Hashable) -> Lane | None:
     """None if the graph is drained: then the run is only stored, to be recovered."""
     patience = None if live.timeout is None else seconds(live.timeout)
@@ -74,7 +85,7 @@ def _prepare(live: LiveRun, given: Any, thread: StoredThread | None, inherited: 
         defaults, writes = plan.schema.begin(given, Values(inherited), live.watched)
     except BadWrite as error:
         raise _bad_input(error) from error.__cause__
-    return _Input(defaults, writes, plan.schema.start(inherited | defaults), thread, inherited)
+    return _Input(defaults, writes, plan.schema.start({**inherited, **defaults}), thread, inherited)
 
 
 async def _prepare_turn(live: LiveRun, given: Any, name: str) -> _Input:
@@ -86,7 +97,8 @@ async def _create(live: LiveRun, prepared: _Input, thread: str | None, named: bo
     archive = live.app.stored()
     recorder = archive.recorder()
     try:
-        recorder.begin(prepared.defaults, prepared.writes, archive.plan.version)
+        defaults = dict(prepared.base) if prepared.whole else prepared.defaults
+        recorder.begin(defaults, prepared.writes, archive.plan.version, prepared.whole)
     except BadWrite as error:
         raise _bad_input(error) from None
     new = NewRun(live.id, archive.graph)
@@ -94,8 +106,13 @@ async def _create(live: LiveRun, prepared: _Input, thread: str | None, named: bo
         with contextlib.suppress(NotFound):
             if named:
                 return await archive.load(live.id, live.watched)
-        await archive.make_way(thread, prepared.thread.latest)
-        new = archive.next_turn(live.id, thread, prepared.thread, prepared.inherited)
+        latest = prepared.thread.latest
+        if prepared.whole and latest is not None:
+            await archive.cancel(latest.id)
+            new = NewRun(live.id, archive.graph, thread, prepared.thread.turns + 1)
+        else:
+            await archive.make_way(thread, latest)
+            new = archive.next_turn(live.id, thread, prepared.thread, prepared.inherited)
     recorder.journal.pending.new = new
     try:
         await live.claim(recorder)

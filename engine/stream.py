@@ -46,7 +46,7 @@ class Stream(Generic[State]):
         task = self._task = asyncio.create_task(self._go())
         task.add_done_callback(channel.wake)
         try:
-            await self._news()  # A run that is refused is refused here, while a service can still choose its status.
+            await channel.news()  # A run that is refused is refused here, while a service can still choose its status.
         except asyncio.CancelledError:
             self._told = True
             await self.__aexit__()
@@ -78,8 +78,7 @@ class Stream(Generic[State]):
         while not events:
             assert self._task is not None
             if not self._task.done():
-                self._channel.admit(32)
-                await self._news()
+                await self._channel.news()
             elif not self._ended and (run := self._live.result) is not None:
                 self._ended = True
                 return RunEnded(run.id, run.status, run.error)
@@ -89,7 +88,3 @@ class Stream(Generic[State]):
                     self._task.result()
                 raise StopAsyncIteration
         return events.popleft()
-
-    async def _news(self) -> None:
-        self._channel.reader = asyncio.get_running_loop().create_future()
-        await self._channel.reader

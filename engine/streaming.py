@@ -50,6 +50,12 @@ class Channel:
         if reader is not None and not reader.done():
             reader.set_result(None)
 
+    async def news(self) -> None:
+        """For the reader, who has read all there is."""
+        self.admit(32)
+        self.reader = asyncio.get_running_loop().create_future()
+        await self.reader
+
     def admit(self, count: int) -> None:
         """Wake a few of those who wait for room. Each passes it on while there still is some."""
         while count and self._writers:

@@ -106,7 +106,8 @@ def _hand_back(
     written = defaultdict(list)
     for done in steps:
         for name, write in done.writes.items():
-            written[name].append(write)
+            if node.graph is None or node.graph.outputs is None or name in node.graph.outputs:
+                written[name].append(write)
     if node.namespace is not None:
         own = history.replay(inner, inner.empty, steps)
         return {name: own[name] for name in written if node.writes is None or name in node.writes}

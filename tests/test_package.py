@@ -12,7 +12,7 @@ import fanin
 from kit.runs import output_of
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["tracing", "engine", "nodes", "evals", "examples", "cli"]
+LAYERS = ["tracing", "engine", "nodes", "compat", "evals", "examples", "cli"]
 
 
 def imports(file):
@@ -31,6 +31,7 @@ def ours(file):
     for name in imports(file):
         top, second, *_ = [*name.split("."), ""]
         if top == "fanin":
+            second = {"langgraph": "compat"}.get(second, second)
             yield second if second in LAYERS else "engine", second
 
 
@@ -46,7 +47,10 @@ def test_imports_point_one_way_and_the_engine_is_used_by_its_public_names(layer)
 @pytest.mark.parametrize(
     ("modules", "barred"),
     [
-        ("scheduler races history loops steps", "asyncio anyio time random threading fanin.stores fanin.execution"),
+        (
+            "scheduler races jumps history loops steps",
+            "asyncio anyio time random threading fanin.stores fanin.execution",
+        ),
         ("schema fields reducers frozen history models hints", "fanin.plan fanin.graph fanin.steps fanin.scheduler"),
         ("plan compiler checks arms dataflow", "asyncio fanin.execution fanin.scheduler"),
         ("stores/*", "fanin.scheduler fanin.execution fanin.plan"),

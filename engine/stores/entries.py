@@ -22,6 +22,8 @@ class Begin(_Entry, tag=0):
     input: Any
     defaults: Any
     version: str | None = None
+    whole: bool = False
+    """`defaults` are all the state that it starts from, whatever its thread's earlier runs left."""
 
 
 class Spread(_Entry, tag=1):

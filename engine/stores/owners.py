@@ -12,8 +12,10 @@ import glob
 import os
 import weakref
 from pathlib import Path
+from typing import Any
 
-_held: weakref.WeakSet[FileOwner] = weakref.WeakSet()
+held: weakref.WeakSet[Any] = weakref.WeakSet()
+"""Whatever holds a lock, and has a `let_go`."""
 
 
 class FileOwner:
@@ -29,7 +31,7 @@ class FileOwner:
             self._descriptor = os.open(self._prefix + name, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
             fcntl.flock(self._descriptor, fcntl.LOCK_EX)
             self._name = name
-            _held.add(self)
+            held.add(self)
         return self._name
 
     def is_other_alive(self, name: str | None) -> bool:
@@ -64,9 +66,9 @@ class FileOwner:
 
 
 def _after_fork() -> None:
-    # A child that kept the lock would make its dead parent look alive.
-    for owner in _held:
-        owner.let_go()
+    # A child that kept the lock would make its dead parent look alive, or keep others from writing.
+    for holder in held:
+        holder.let_go()
 
 
 os.register_at_fork(after_in_child=_after_fork)

@@ -11,7 +11,7 @@ import time
 from pathlib import Path
 
 from ..errors import StoreError
-from .owners import FileOwner
+from .owners import FileOwner, held
 from .sql import APPLICATION_ID, FORMAT_VERSION, Database
 
 BUSY_SECONDS = 30.0
@@ -48,6 +48,7 @@ class WriteLock:
 
     def __init__(self, path: Path) -> None:
         self._descriptor = os.open(f"{path}-lock", os.O_RDWR | os.O_CREAT, 0o600)
+        held.add(self)
 
     def __enter__(self) -> None:
         began = time.monotonic()
@@ -63,7 +64,11 @@ class WriteLock:
         fcntl.flock(self._descriptor, fcntl.LOCK_UN)
 
     def close(self) -> None:
-        os.close(self._descriptor)
+        if self._descriptor >= 0:
+            os.close(self._descriptor)
+        self._descriptor = -1
+
+    let_go = close
 
 
 def open_file(path: Path) -> tuple[Database, WriteLock, FileOwner]:

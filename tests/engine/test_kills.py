@@ -14,7 +14,7 @@ from functools import partial
 
 import pytest
 
-from fanin import RunBusy, SQLiteStore, StoreError
+from fanin import RunBusy, SQLiteStore
 from fanin.blocking import block_on
 from fanin.stores import sqlite_file
 from kit.bank import Bank, request
@@ -265,10 +265,7 @@ async def test_the_first_call_after_a_death_takes_over(path, fork):
     assert (started(reports), run.state["log"]) == (["b#1", "c#1"], ["a#1", "b#1", "c#1"])
 
 
-CHILD_KEEPS_LOCK = pytest.mark.xfail(raises=StoreError, strict=True, reason="a forked child inherits the write lock")
-
-
-@pytest.mark.parametrize("fork", [False, pytest.param(True, marks=CHILD_KEEPS_LOCK)], ids=["alone", "with a child"])
+@pytest.mark.parametrize("fork", [False, True], ids=["alone", "with a child"])
 async def test_a_death_inside_a_commit_leaves_the_file_unlocked(path, fork, monkeypatch):
     monkeypatch.setattr(sqlite_file, "BUSY_SECONDS", 0.0)
     with Worker(CHAIN, path, hang="b#1", fork=fork) as worker:

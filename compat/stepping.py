@@ -1,0 +1,260 @@
+"""What goes on around each step to make it one of LangGraph's: limits, breakpoints, and routes that add up.
+
+A node's routers run here, inside its attempt, and the engine is handed the whole route as one `Command`.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import dataclasses
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import fanin
+from fanin import END, START, BadRoute, Context, Hooks, Retry, Send, history, questions
+from fanin.errors import UNCATCHABLE, nearest
+from fanin.hooks import Proceed
+from fanin.jumps import FIX
+from fanin.plan import Plan
+from fanin.schema import Values
+from fanin.steps import PLAIN
+from fanin.subgraphs import HandedBack
+
+from .callables import Action, Invocation, current, own_copy
+from .channels import as_update
+from .types import Command, GraphRecursionError, NodeTimeoutError, ParentCommand, RetryPolicy
+
+BREAKPOINT = "__breakpoint__"
+"""The value of the question by which a run pauses before a node."""
+
+
+class Branch(NamedTuple):
+    action: Action
+    read: Callable[[Values], Any]
+    targets: dict[Any, str] | None
+
+
+@dataclass
+class Wiring:
+    """What this layer knows of a node, beside the engine."""
+
+    edges: list[str] = field(default_factory=list)
+    branches: list[Branch] = field(default_factory=list)
+    timeout: float | None = None
+    before: bool = False
+    after: bool = False
+    undeclared_ahead: str | None = None
+    """A node with a router that declares no targets, which this one is or leads to."""
+
+
+class Shown(NamedTuple):
+    """The state that a step starts from, for the stream mode "values"."""
+
+    values: Values
+
+
+class Rerouted(NamedTuple):
+    """What a stand-in gives to lead to just these targets."""
+
+    goto: list[Any]
+
+
+def body(action: Action, read: Callable[[Values], Any]) -> Callable[..., Any]:
+    async def run(state: Any, ctx: Context) -> Any:
+        step = ctx._step
+        sent = step.owner is not None and (step.owner.sent or ())[step.position] is not PLAIN
+        return await action(own_copy(state) if sent else read(state), ctx)
+
+    return run
+
+
+def check_fork(source: str, targets: Sequence[str], wiring: dict[str, Wiring]) -> None:
+    ahead = {name: wiring[name].undeclared_ahead for name in targets if name in wiring}
+    if len(ahead) > 1 and any(ahead.values()) and not all(ahead.values()):
+        router = next(filter(None, ahead.values()))
+        raise BadRoute(
+            f"{source!r} forks, and ahead of some arms but not all is the router of {router!r}, which declares no"
+            f" targets: no join can know whether to wait for it. {FIX.format(router)}"
+        )
+
+
+class Stepping(Hooks):
+    def __init__(self, wirings: dict[Plan, dict[str, Wiring]]) -> None:
+        self.wirings = wirings
+
+    @cached_property
+    def has_breakpoints(self) -> bool:
+        return any(own.before or own.after for wiring in self.wirings.values() for own in wiring.values())
+
+    async def attempt(self, ctx: Context, proceed: Proceed) -> Any:
+        step, execution = ctx._step, ctx._execution
+        call: Invocation = ctx.deps
+        wiring = self.wirings[execution.plan]
+        own, is_top = wiring[step.node.name], execution.outer is None
+        token = current.set(ctx)
+        try:
+            if is_top and step.node.name in call.stand_ins and not step.parents[0].parents:
+                result = call.stand_ins.pop(step.node.name)
+                if isinstance(result, Rerouted):
+                    return fanin.Command(goto=result.goto)
+            else:
+                if call.modes and is_top and step.values is not call.shown:
+                    call.shown = step.values
+                    ctx.emit(Shown(step.values))
+                self._may_start(ctx, wiring)
+                result = await (
+                    proceed() if not (own.timeout or call.slots or step.node.graph) else _run(ctx, own, proceed)
+                )
+            if type(result) is dict and not own.branches:
+                return as_update(result)
+            return await _with_route(ctx, result, wiring)
+        finally:
+            current.reset(token)
+
+    def _may_start(self, ctx: Context, wiring: dict[str, Wiring]) -> None:
+        call: Invocation = ctx.deps
+        step, depths = ctx._step.owner or ctx._step, call.depths
+        if step not in depths:
+            depths[step] = 1 + max([depths.get(parent, 0) for parent in step.parents])
+        if depths[step] > call.recursion_limit:
+            raise GraphRecursionError(f"The run reached its recursion_limit of {call.recursion_limit} at {ctx.node!r}.")
+        if ctx._execution.recorder is not None:
+            before, after = (call.before, call.after) if ctx._execution.outer is None else (None, None)
+            came_from = [parent.node.name for parent in step.arrivals if parent in depths]
+            if (
+                call.halt
+                or (wiring[ctx.node].before if before is None else before == "*" or ctx.node in before)
+                or any(wiring[name].after if after is None else after == "*" or name in after for name in came_from)
+            ):
+                questions.ask(ctx, BREAKPOINT)
+
+    async def start(self, state: Values, ctx: Context) -> list[Any]:
+        """The router of START."""
+        stand_ins = ctx.deps.stand_ins if ctx._execution.outer is None else {}
+        own = stand_ins.pop(START, Rerouted([])) if stand_ins else None
+        if own is not None:
+            return [*stand_ins, *own.goto] or [END]
+        token = current.set(ctx)
+        try:
+            return await _route(ctx, Values(state), list(stand_ins), self.wirings[ctx._execution.plan])
+        finally:
+            current.reset(token)
+
+
+async def _run(ctx: Context, own: Wiring, proceed: Proceed) -> Any:
+    call: Invocation = ctx.deps
+    slots = call.slots if ctx._step.node.graph is None else None
+    if slots is not None:
+        await slots.acquire()
+    blocking, call.blocking = call.blocking, call.blocking and not own.timeout
+    try:
+        async with asyncio.timeout(own.timeout) as deadline:
+            return await proceed()
+    except TimeoutError:
+        if own.timeout and deadline.expired():
+            raise NodeTimeoutError(ctx.node, own.timeout) from None
+        raise
+    except ParentCommand as handed:
+        return handed.command
+    finally:
+        call.blocking = blocking
+        if slots is not None:
+            slots.release()
+
+
+async def _with_route(ctx: Context, result: Any, wiring: dict[str, Wiring]) -> Any:
+    execution, values = ctx._execution, ctx._step.values
+    parts = result if isinstance(result, list | tuple) and any(map(_is_command, result)) else [result]
+    updates, goto = [], []
+    for part in parts:
+        if _is_command(part):
+            if part.graph == Command.PARENT:
+                raise ParentCommand(Command(update=part.update, goto=part.goto))
+            goto += _listed(part.goto)
+            part = part.update
+        if part is not None:
+            updates.append(part)
+    update = _one_update(ctx, updates)
+    if not goto and not wiring[ctx.node].branches:
+        return update
+    after = execution.schema.apply(values, update.writes, execution.watched) if wiring[ctx.node].branches else values
+    return fanin.Command(update=update, goto=await _route(ctx, after, goto, wiring))  # type: ignore[arg-type]
+
+
+def _one_update(ctx: Context, updates: list[Any]) -> HandedBack:
+    """Checked here and not again, so that the routers see the very ids of the messages that are committed."""
+    execution, step = ctx._execution, ctx._step
+    checked = []
+    for update in map(as_update, updates):
+        if not isinstance(update, dict | HandedBack):
+            raise fanin.BadWrite(f"returned a {type(update).__name__}. Return a dict of writes, a Command or None.")
+        checked.append(
+            update.writes
+            if isinstance(update, HandedBack)
+            else execution.schema.check(update, step.values, execution.watched)
+        )
+    if len(checked) == 1:
+        return HandedBack(checked[0])
+    return HandedBack(
+        history.combine(execution.schema, [dataclasses.replace(step, writes=writes) for writes in checked])
+    )
+
+
+async def _route(ctx: Context, values: Values, goto: list[Any], wiring: dict[str, Wiring]) -> list[Any]:
+    own = wiring[ctx.node]
+    legs = [*own.edges, *goto]
+    for branch in own.branches:
+        for choice in _listed(await branch.action(branch.read(values), ctx, is_router=True)):
+            if isinstance(choice, Send) or branch.targets is None:
+                legs.append(choice)
+            elif choice in branch.targets:
+                legs.append(branch.targets[choice])
+            else:
+                raise BadRoute(
+                    f"The router of {ctx.node!r} chose none of its targets. {nearest(choice, branch.targets)}"
+                )
+    if len(legs) > 1:
+        check_fork(ctx.node, [leg.node if isinstance(leg, Send) else leg for leg in legs], wiring)
+    return legs or [END]
+
+
+def _is_command(value: Any) -> bool:
+    return type(value).__name__ == "Command" and hasattr(value, "resume")
+
+
+def _listed(choice: Any) -> list[Any]:
+    choices = choice if isinstance(choice, list | tuple) else [choice]
+    return [Send(one.node, one.arg) if type(one).__name__ == "Send" else one for one in choices]
+
+
+@dataclass(frozen=True)
+class Policies(Retry):
+    """The first policy that covers an error decides."""
+
+    policies: tuple[RetryPolicy, ...] = ()
+
+    def covers(self, error: BaseException) -> bool:
+        return isinstance(error, Exception) and not isinstance(error, UNCATCHABLE) and self._of(error) is not None
+
+    def strategy(self) -> dict[str, Any]:
+        def policy(state: Any) -> Any:
+            return self._of(state.outcome.exception())
+
+        def wait(state: Any) -> float:
+            its = policy(state)
+            delay = min(
+                its.max_interval, its.initial_interval * its.backoff_factor ** min(state.attempt_number - 1, 64)
+            )
+            return float(random.uniform(0, delay) if its.jitter else delay)
+
+        return {"stop": lambda state: state.attempt_number >= policy(state).max_attempts, "wait": wait}
+
+    def _of(self, error: Exception) -> RetryPolicy | None:
+        for policy in self.policies:
+            on: Any = tuple(policy.retry_on) if isinstance(policy.retry_on, Sequence) else policy.retry_on
+            if isinstance(error, on) if isinstance(on, type | tuple) else on(error):
+                return policy
+        return None
