@@ -6,6 +6,8 @@ from typing import Annotated
 
 import typer
 
+from .loading import Deps, Functions, Graph, Servers
+
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 SAMPLE_TICKET = "My notes stopped syncing on my Android phone this morning."
@@ -86,4 +88,53 @@ def demo(
             db=db,
             otlp=otlp,
             jaeger_url=jaeger_url,
+        )
+
+
+@app.command()
+def check(
+    graph: Graph,
+    functions: Functions = None,
+    mcp: Servers = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the problems as JSON, and nothing else.")] = False,
+) -> None:
+    """List every problem of a graph, with its place. No node runs and no server starts."""
+    from .running import check_graph
+    from .terminal import reporting_errors
+
+    with reporting_errors():
+        check_graph(graph, functions=functions, mcp=mcp, as_json=as_json)
+
+
+@app.command()
+def run(
+    graph: Graph,
+    input: Annotated[
+        str, typer.Option(metavar="JSON|@FILE", help="The input, as a JSON object. @- reads standard input.")
+    ] = "{}",
+    run_id: Annotated[
+        str | None, typer.Option(metavar="ID", help="A run that has this id is continued, or its result printed.")
+    ] = None,
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="Start from this thread's last run.")] = None,
+    db: Annotated[Path, typer.Option(metavar="PATH", readable=False, help="The SQLite store.")] = Path("fanin.db"),
+    functions: Functions = None,
+    mcp: Servers = None,
+    deps: Deps = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the run's record, and nothing else.")] = False,
+) -> None:
+    """Run a graph, and show each step. The exit status is 0 if the run is done or paused."""
+    from .running import run_graph
+    from .terminal import reporting_errors
+
+    with reporting_errors():
+        run_graph(
+            graph,
+            input=input,
+            run_id=run_id,
+            thread=thread,
+            db=db,
+            functions=functions,
+            mcp=mcp,
+            deps=deps,
+            as_json=as_json,
         )

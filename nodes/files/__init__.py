@@ -1,0 +1,13 @@
+"""Graph files.
+
+`parsing` turns a file into plain values, `format` says which are allowed, `wiring`, `kinds` and `options` turn them
+into calls on a `StateGraph`, and `loading` leads the way. Each stage goes on with what it can use, so that one pass
+finds every problem.
+"""
+
+from .format import json_schema
+from .loading import load
+from .problems import GraphFileError, Problem
+from .scope import functions_of
+
+__all__ = ["GraphFileError", "Problem", "functions_of", "json_schema", "load"]

@@ -1,0 +1,55 @@
+"""What is wrong with a file, and where."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+from fanin import GraphError
+
+Where = tuple[str | int, ...]
+"""The keys and positions that lead to a value."""
+
+
+class Problem(NamedTuple):
+    file: str
+    line: int | None
+    key: str
+    """Such as `nodes.triage.next[0]`. Empty for the file as a whole."""
+    message: str
+
+    def __str__(self) -> str:
+        place = self.file if self.line is None else f"{self.file}:{self.line}"
+        return ": ".join(filter(None, (place, self.key, self.message)))
+
+
+class GraphFileError(GraphError):
+    """A graph file cannot be loaded. `places` has each of `problems` as a `Problem`."""
+
+    def __init__(self, places: Sequence[Problem]) -> None:
+        super().__init__([str(problem) for problem in places])
+        self.places = list(places)
+        self.args = (self.places,)
+
+
+@dataclass(eq=False)
+class Source:
+    """One file: where its values stand, and the problems found in it so far."""
+
+    path: Path
+    lines: dict[Where, int] = field(default_factory=dict)
+    spellings: dict[Where, str] = field(default_factory=dict)
+    """How each number and boolean was written, for where it is a name: the version 1.10, a node called 404."""
+    conditions: dict[Where, str] = field(default_factory=dict)
+    expressions: dict[Where, str] = field(default_factory=dict)
+    fields: dict[Where, str] = field(default_factory=dict)
+    """These three are noted as the form is checked, and held against the state once that is known."""
+    problems: list[Problem] = field(default_factory=list)
+
+    def report(self, where: Where, message: str, line: int | None = None) -> None:
+        enclosing = (where[:length] for length in range(len(where), -1, -1))
+        line = line or next((self.lines[outer] for outer in enclosing if outer in self.lines), None)
+        key = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in where).removeprefix(".")
+        self.problems.append(Problem(str(self.path), line, key, message))
