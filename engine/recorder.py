@@ -133,22 +133,23 @@ class Recorder:
             self._codec.tag_fields(step.writes) if step.calls else None,
             None if route is None else route.names if step.owner is None else step.next,
         )
-        if route is not None and step.chosen is not None:
-            entry.chosen = True
-        if route is not None and step.sends is not None:
+        if step.chosen or step.chosen_on or step.sends or step.error is not None or step.retries or step.memo:
+            self._add_details(entry, step, route is not None)
+        self._add(entry)
+
+    def _add_details(self, entry: Outcome, step: LiveStep, routed: bool) -> None:
+        entry.chosen, entry.chosen_on = routed and step.chosen is not None, tuple(step.chosen_on)
+        if routed and step.sends is not None:
             entry.sends = {
                 target.name: [() if arg is PLAIN else (self._codec.tag_field("Send.arg", arg),) for arg in args]
                 for target, args in step.sends.items()
             }
         if step.error is not None:
             entry.error = describe(step.error)
-        if step.chosen_on:
-            entry.chosen_on = tuple(step.chosen_on)
         if step.retries:
             entry.retries = [(error, delay) for error, delay in step.retries]
         if step.memo is not None:
             entry.usage = step.memo.usage.input_tokens, step.memo.usage.output_tokens, step.memo.usage.cost
-        self._add(entry)
 
     async def end(self, standing: Standing, error: str | None, trace_id: str | None, past: Past | None) -> None:
         """Record the run's end, once, and wait for the commit even if cancelled."""
@@ -180,4 +181,6 @@ class Recorder:
 
 def _after(step: LiveStep) -> list[str]:
     """An item follows what its owner follows."""
-    return [parent.id for parent in step.parents] if step.owner is None else []
+    if step.owner is not None:
+        return []
+    return [step.parents[0].id] if len(step.parents) == 1 else [parent.id for parent in step.parents]

@@ -81,8 +81,9 @@ class LiveStep:
     @property
     def id(self) -> str:
         """Unique within its graph's run, whatever the timing."""
-        name = f"{self.node.name}#{self.visit}"
-        return name if self.owner is None else f"{name}[{self.position}]"
+        if self.owner is None:
+            return f"{self.node.name}#{self.visit}"
+        return f"{self.node.name}#{self.visit}[{self.position}]"
 
     @property
     def arrivals(self) -> list[LiveStep]:

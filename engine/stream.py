@@ -43,6 +43,7 @@ class Stream(Generic[State]):
         if self._task is not None:
             raise BadInput("A stream can be entered once.")
         channel = self._channel = self._live.channel = Channel()
+        self._events = channel.events
         task = self._task = asyncio.create_task(self._go())
         task.add_done_callback(channel.wake)
         try:
@@ -60,7 +61,7 @@ class Stream(Generic[State]):
         assert task is not None
         if not task.done():
             task.cancel()
-        interrupted = await outlast([task], task.cancel)
+        interrupted = not task.done() and await outlast([task], task.cancel)
         error = None if task.cancelled() else task.exception()
         if interrupted:
             raise asyncio.CancelledError
@@ -74,7 +75,7 @@ class Stream(Generic[State]):
 
     async def __anext__(self) -> Event:
         # Not a generator, so that a read that is cancelled, as by a heartbeat's timeout, loses nothing.
-        events = self._channel.events
+        events = self._events
         while not events:
             assert self._task is not None
             if not self._task.done():

@@ -132,22 +132,40 @@ class Streaming:
         self._spread: dict[LiveStep, str] = {}
 
     async def perform(self, step: LiveStep) -> Sequence[LiveStep]:
-        node, channel = step.node, self._channel
         if not step.parents:
             return await self._perform(step)
-        gathers = step in self._spread
-        if not gathers:
+        node, channel, spreads = step.node, self._channel, step.items is None
+        if spreads or step not in self._spread:
             step_id = self._prefix + step.id
-            channel.put(StepStarted(step_id, node.name))
+            channel.events.append(StepStarted(step_id, node.name))
+            if channel.reader is not None:
+                channel.wake()
         else:
             step_id = self._spread.pop(step)
         try:
             return await self._perform(step)
         finally:
-            if step.items is None or gathers or step.amended:
-                self._ended(step, step_id)
-            else:
+            route = step.route
+            if (
+                route is node.route
+                and step.calls
+                and step.error is None
+                and step.inner is None
+                and not node.routers
+                and step.chosen is None
+            ):
+                # The usual step, for which all that `_ended` asks is known.
+                leads, attempts = route.names if step.owner is None else (), len(step.retries) + 1
+                writes = FrozenDict(step.writes)
+                channel.events.append(
+                    StepEnded(step_id, node.name, "done", attempts, writes, leads, step.duration, None)
+                )
+                if channel.reader is not None:
+                    channel.wake()
+            elif spreads and step.items is not None:
                 self._spread[step] = step_id
+            else:
+                self._ended(step, step_id)
 
     def lost(self, step: LiveStep) -> None:
         """A step that had ended has lost a race after all, and so has all that is in it."""
@@ -162,16 +180,10 @@ class Streaming:
             self._ended(step, step_id)
 
     def _ended(self, step: LiveStep, step_id: str) -> None:
-        node, put = step.node, self._channel.put
-        if step.calls and step.route is not None and step.error is None and step.inner is None:
-            # The usual step, for which all of the below is known.
-            leads = () if step.owner is not None and step.chosen is None else (step.chosen or step.route).names
-            writes, attempts, error = step.writes, len(step.retries) + 1, None
-        else:
-            leads, writes, attempts = step.next, step.shown_writes(), step.attempts
-            error = None if step.error is None else describe(step.error)
-            if step.status == "paused" and (ask := step.question) is not None:
-                put(Asked(step_id, node.name, ask.id, ask.value, ask.assignee, ask.deadline))
-        put(StepEnded(step_id, node.name, step.status, attempts, FrozenDict(writes), leads, step.duration, error))
+        node, put, leads = step.node, self._channel.put, step.next
+        if step.status == "paused" and (ask := step.question) is not None:
+            put(Asked(step_id, node.name, ask.id, ask.value, ask.assignee, ask.deadline))
+        writes, error = FrozenDict(step.shown_writes()), None if step.error is None else describe(step.error)
+        put(StepEnded(step_id, node.name, step.status, step.attempts, writes, leads, step.duration, error))
         if (node.chooses or step.chosen is not None) and step.route is not None and step.owner is None:
             put(Routed(step_id, node.name, leads))

@@ -109,17 +109,17 @@ class Spans:
         error: BaseException | None,
     ) -> None:
         # Each attribute costs a tenth of a span, so those with their usual value are left out.
-        attributes: dict[str, Any] = {"fanin.step.id": step_id}
+        span.set_attribute("fanin.step.id", step_id)
         if writes:
-            attributes["fanin.step.writes"] = printable(",".join(writes))
+            span.set_attribute("fanin.step.writes", printable(",".join(writes)))
             if self._values:
-                attributes["fanin.step.values"] = json.dumps(self._redactor.value(writes), ensure_ascii=False)
+                span.set_attribute("fanin.step.values", json.dumps(self._redactor.value(writes), ensure_ascii=False))
         if route is not None:
-            attributes["fanin.step.next"] = ",".join(route)
+            span.set_attribute("fanin.step.next", ",".join(route))
         if attempts > 1:
-            attributes["fanin.step.attempts"] = attempts
+            span.set_attribute("fanin.step.attempts", attempts)
         if status != "done":
-            attributes["fanin.step.status"] = status
+            span.set_attribute("fanin.step.status", status)
             if error is None:
                 span.add_event(status)
             elif status == "degraded":
@@ -127,7 +127,6 @@ class Spans:
             else:
                 self._mark_failed(span, error)
                 self._record(span, error)
-        span.set_attributes(attributes)
         span.end()
 
     def _describe(self, error: BaseException) -> str:

@@ -119,15 +119,20 @@ class Codec:
         tagged = writes
         for name, value in writes.items():
             kind = type(value)
-            if kind in _AS_IS or (kind is str and value.isascii()):
-                continue
-            if (ready := self.tag_field(name, value)) is not value:
-                tagged = {**tagged} if tagged is writes else tagged
-                tagged[name] = ready
-        for name in writes:
             if not name.isascii():
-                return self._tag(dict(writes), 0)
+                return self._tag_unusual(writes)
+            if kind in _AS_IS or (kind is str and value.isascii()) or (kind is int and -(2**63) <= value < 2**64):
+                continue
+            if tagged is writes:
+                tagged = {**writes}
+            tagged[name] = self.tag_field(name, value)
         return tagged
+
+    def _tag_unusual(self, writes: dict[str, Any]) -> Any:
+        """A field's name may need a tag too."""
+        for name, value in writes.items():
+            self.tag_field(name, value)
+        return self._tag(dict(writes), -1)
 
     def tag_field(self, field: str, value: Any) -> Any:
         try:

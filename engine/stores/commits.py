@@ -13,6 +13,9 @@ from ..errors import StoreError
 from .rows import Change
 from .store import Store
 
+MAX_BATCH = 512
+"""Runs in one commit. Under load, the loop then works for one batch while the store writes the next."""
+
 
 class Refused(StoreError):
     """The run's id or turn was taken, or someone else has added to its log."""
@@ -87,7 +90,7 @@ class Committer:
 
     async def _carry(self) -> None:
         while self._ready:
-            journals, self._ready = self._ready, []
+            journals, self._ready = self._ready[:MAX_BATCH], self._ready[MAX_BATCH:]
             batch = [(journal, change) for journal in journals if (change := journal.take()) is not None]
             problem = None
             try:

@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from ..errors import BadInput
 from ..tracing.records import Intent, RunInfo, RunStatus, WriteStatus
 
@@ -68,8 +70,7 @@ class Settlement(NamedTuple):
     external_id: str | None
 
 
-@dataclass(slots=True)
-class Change:
+class Change(Struct, gc=False):
     """What one run adds in one commit: all of it or nothing."""
 
     entries: list[bytes]
