@@ -34,7 +34,7 @@ class _Messages(Field):
     def __init__(self, name: str) -> None:
         super().__init__(name, Annotated[list[Any], messages.merge])
 
-    def admit(self, write: Any, watched: Watched) -> Any:
+    def admit(self, write: Any, watched: Watched, old: Any = None) -> Any:
         replaces = type(write) is Overwrite
         prepared = messages.prepare(write.value if replaces else write)
         return super().admit(Overwrite(prepared) if replaces else prepared, watched)

@@ -6,14 +6,16 @@ cost too much to copy, so each is imprinted when written and compared when the r
 
 from __future__ import annotations
 
+import contextlib
 import copy
+import operator
 import zlib
 from collections import deque
 from collections.abc import Callable
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from types import FunctionType, ModuleType, NoneType
 from typing import Any, NoReturn
 from uuid import UUID
@@ -74,8 +76,9 @@ class FrozenSet(
 ATOMS = frozenset({str, int, float, bool, NoneType, bytes, complex, date, datetime, time, timedelta, Decimal, UUID})
 _CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet})
 SETTLED = ATOMS | _CONTAINERS
+_UNCHANGING = (Enum, type, FunctionType, ModuleType, frozenset)
 
-Watched = dict[int, tuple[object, object, str]]
+Watched = dict[int, tuple[object, dict[str, Any], str]]
 """The objects in one run's state, by identity: each with its imprint and the field that it was written to."""
 
 
@@ -103,9 +106,21 @@ def freeze(value: Any, field: str, watched: Watched, depth: int = 0) -> Any:
         return FrozenSet(items) if kind is set else value
     if build := _tuple_builder(value):
         return build([freeze(item, field, watched, depth + 1) for item in value])
-    if id(value) not in watched and not isinstance(value, Enum):
-        watched[id(value)] = value, _imprint(value, {}, 0), field
+    _watch(value, field, watched, 0)
     return value
+
+
+def kept(old: Any, new: Any) -> int:
+    """If `new` is the frozen list `old` with more at its end: how many items that is. They need no second look."""
+    same = type(old) is FrozenList and type(new) is list and len(old) <= len(new) and all(map(operator.is_, old, new))
+    return len(old) if same else 0
+
+
+def freeze_after(count: int, value: list[Any], field: str, watched: Watched) -> FrozenList:
+    """`freeze`, for a list whose first `count` items are frozen already."""
+    frozen = FrozenList(value)
+    list.__setitem__(frozen, slice(count, None), freeze(value[count:], field, watched))
+    return frozen
 
 
 def thaw(value: Any) -> Any:
@@ -114,7 +129,11 @@ def thaw(value: Any) -> Any:
     if kind is FrozenList:
         return list(value) if ATOMS.issuperset(map(type, value)) else [thaw(item) for item in value]
     if kind is FrozenDict:
-        return {key: item if type(item) in ATOMS else thaw(item) for key, item in value.items()}
+        own = dict(value)
+        for key, item in value.items():
+            if type(item) not in ATOMS:
+                own[key] = thaw(item)
+        return own
     if kind is FrozenSet:
         return set(value)
     if kind not in ATOMS and (build := _tuple_builder(value)):
@@ -128,7 +147,7 @@ def too_deep(field: str) -> BadWrite:
 
 def check_unchanged(watched: Watched) -> None:
     for value, imprint, field in watched.values():
-        if _imprint(value, {}, 0) != imprint:
+        if not _is_unchanged(value, imprint):
             raise ChangedInPlace(f"changed a {type(value).__name__} of", field)
 
 
@@ -146,40 +165,66 @@ def _tuple_builder(value: object) -> Callable[[list[Any]], Any] | None:
     return tuple if type(value) is tuple else getattr(value, "_make", None)
 
 
-def _imprint(value: Any, seen: dict[int, object], depth: int) -> object:
-    """What `value` holds now, in a form that compares without calling any code of its class."""
+def _watch(value: Any, field: str, watched: Watched, depth: int) -> None:
+    """Keep a copy of what `value` holds, down to the next objects. Those are watched in turn."""
+    if id(value) in watched or depth > MAX_DEPTH or isinstance(value, _UNCHANGING):
+        return
+    content = _content(value)
+    imprint = content.copy()
+    watched[id(value)] = value, imprint, field
+    for name, part in imprint.items():
+        kind = type(part)
+        if kind in ATOMS or name[0] == "_":
+            continue
+        if kind in _CONTAINERS:  # Taken from the state. The object is its owner's, so it gets a copy.
+            part = content[name] = thaw(part)
+        imprint[name] = kind() if (kind is list or kind is dict) and not part else _copied(part, field, watched, depth)
+
+
+def _copied(value: Any, field: str, watched: Watched, depth: int) -> Any:
     kind = type(value)
-    if kind in SETTLED:
-        return value
-    if id(value) in seen or depth >= MAX_DEPTH:
-        return None
-    seen[id(value)] = value
     depth += 1
-    parts: Any
-    if isinstance(value, dict):
-        parts = [*value, *value.values()]
-    elif isinstance(value, list | tuple | deque):
-        parts = value
-    elif isinstance(value, set | frozenset):
+    if kind in SETTLED or depth > MAX_DEPTH:
+        return value
+    if kind is list or kind is tuple:
+        return kind([_copied(item, field, watched, depth) for item in value])
+    if kind is dict:
+        return {key: _copied(item, field, watched, depth) for key, item in value.items()}
+    if kind is set:
         return set(value)
-    elif isinstance(value, Enum | type | FunctionType | ModuleType):
-        return id(value)
-    else:
-        attributes = getattr(value, "__dict__", {})
-        slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ())]
-        if not attributes and not slots:
-            try:
-                return zlib.crc32(memoryview(value).tobytes())
-            except (TypeError, ValueError):
-                return kind
-        for name, part in list(attributes.items()):
-            if type(part) in _CONTAINERS:  # Taken from the state. The object is its owner's, so it gets a copy.
-                attributes[name] = thaw(part)
-        # Private attributes and cached properties change when an object is only read.
-        parts = [getattr(value, name, None) for name in slots if name[0] != "_"]
-        parts += [
-            part
-            for name, part in attributes.items()
-            if name[0] != "_" and not isinstance(getattr(kind, name, None), cached_property)
-        ]
-    return [part if type(part) in SETTLED else _imprint(part, seen, depth) for part in parts]
+    _watch(value, field, watched, depth)
+    return value
+
+
+def _content(value: Any) -> dict[str, Any]:
+    """An object's attributes. For most that is its own `__dict__`, which compares with a copy at the speed of C."""
+    slots = _slots(type(value))
+    if slots is None:
+        return value.__dict__  # type: ignore[no-any-return]
+    content = {**getattr(value, "__dict__", {}), **{name: getattr(value, name, None) for name in slots}}
+    if isinstance(value, dict | set | list | deque | tuple):
+        content["its items"] = (dict if isinstance(value, dict) else set if isinstance(value, set) else list)(value)
+    elif not content:
+        with contextlib.suppress(TypeError, ValueError):
+            content["its bytes"] = zlib.crc32(memoryview(value).tobytes())
+    return content
+
+
+@lru_cache(maxsize=1024)
+def _slots(kind: type) -> list[str] | None:
+    """The public slots of a class. None if a `__dict__` holds all that its instances do."""
+    slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ()) if name[0] != "_"]
+    return slots if slots or not kind.__dictoffset__ or issubclass(kind, dict | set | list | deque | tuple) else None
+
+
+def _is_unchanged(value: Any, imprint: dict[str, Any]) -> bool:
+    content = _content(value)
+    with contextlib.suppress(Exception):  # What cannot be compared is not the very object that it was.
+        if content == imprint:
+            return True
+    # Private attributes and cached properties change when an object is only read.
+    names = [name for name in content.keys() | imprint.keys() if name[0] != "_"]
+    names = [name for name in names if not isinstance(getattr(type(value), name, None), cached_property)]
+    with contextlib.suppress(Exception):
+        return [content.get(name) for name in names] == [imprint.get(name) for name in names]
+    return False

@@ -86,7 +86,7 @@ class Schema:
             if field is None:
                 value = self._admit_undeclared(name, value, watched)
             elif type(value) is not field.exact:
-                value = field.admit(value, watched)
+                value = field.admit(value, watched, values.get(name))
             checked[name] = value
         return checked
 

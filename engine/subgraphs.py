@@ -72,7 +72,9 @@ def _enter(outer: Execution, step: LiveStep, plan: Plan) -> Entrance:
     unsure = {name: value for name, value in inherited.items() if not _same_type(name, outer.schema, schema)}
     laid_over = {name: Overwrite(value) for name, value in {**unsure, **given}.items()}
     try:
-        defaults, writes = schema.begin(laid_over, Values(inherited), outer.watched)
+        defaults, writes = schema.begin(
+            laid_over, Values({name: inherited[name] for name in inherited.keys() - unsure.keys()}), outer.watched
+        )
     except BadWrite as error:
         raise BadWrite(f"cannot start: its input {error.args[0]}", error.field) from error
     for name, write in writes.items():

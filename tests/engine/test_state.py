@@ -1,3 +1,4 @@
+import collections
 import copy
 import dataclasses
 import heapq
@@ -7,7 +8,7 @@ import pickle
 import threading
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, TypeVar
+from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, TypeVar, get_origin
 
 import pydantic
 import pytest
@@ -429,3 +430,48 @@ async def test_a_validator_that_would_change_a_reduced_field_is_not_ignored():
         log: Annotated[list[str], append, pydantic.AfterValidator(lambda log: [line.upper() for line in log])]
 
     assert "a validator would change it" in str(await failure(build("S>a", schema=State).compile(), BadWrite))
+
+
+@pytest.mark.parametrize(
+    ("hint", "given", "extend"),
+    [
+        (list[list[int]], [[1]], lambda old, part: [*old, part]),
+        (dict[str, list[int]], {"a": [1]}, lambda old, part: {**old, "b": part}),
+        (Annotated[list[list[int]], lambda old, new: old + new], [[1]], lambda old, part: [part]),
+    ],
+)
+async def test_what_is_added_to_an_old_value_is_checked_and_frozen(hint, given, extend):
+    def app(part):
+        nodes = {"a": lambda state: {"x": extend(state["x"], part)}, "b": lambda state: part_of(state["x"]).append(3)}
+        return build("S>a a>b", schema=one_field(hint), nodes=nodes).compile()
+
+    def part_of(value):
+        return value["b" if isinstance(value, dict) else 1]
+
+    await failure(app([2]), ChangedInPlace, {"x": given})
+    if get_origin(hint) is not Annotated:
+        assert (await failure(app(["2"]), BadWrite, {"x": given})).node == "a"
+
+
+@dataclasses.dataclass(slots=True)
+class Box:
+    content: Any
+
+
+@pytest.mark.parametrize(
+    ("make", "change"),
+    [
+        (lambda: Box(Message([])), lambda box: box.content.calls.append("x")),
+        (lambda: Box({"a": ([],)}), lambda box: box.content["a"][0].append(1)),
+        (lambda: AsModel(log=[]), lambda model: setattr(model, "flag", True)),
+        (lambda: collections.defaultdict(list, a=[]), lambda lists: lists["a"].append(1)),
+        (lambda: collections.deque([1]), lambda queue: queue.pop()),
+        (lambda: bytearray(b"a"), lambda data: data.append(1)),
+    ],
+)
+async def test_a_change_is_caught_in_any_kind_of_object(make, change):
+    def app(node):
+        return build("S>a", schema=dict, nodes={"a": node}).compile()
+
+    await failure(app(lambda state: change(state["x"]) and None), ChangedInPlace, {"x": make()})
+    assert (await app(returns(None)).run({"x": make()})).state == {"x": make()}
