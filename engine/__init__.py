@@ -41,7 +41,7 @@ from .run import Run
 from .stores.sqlite import MemoryStore, SQLiteStore
 from .stores.store import Store
 from .stream import Stream
-from .tracing.records import Question, RunInfo, Step, Usage
+from .tracing.records import Handoff, Question, RunInfo, Step, ToolCall, Usage
 
 __all__ = [
     "END",
@@ -59,6 +59,7 @@ __all__ = [
     "FaninError",
     "GraphChanged",
     "GraphError",
+    "Handoff",
     "Hooks",
     "ItemsFailed",
     "KeyReused",
@@ -91,6 +92,7 @@ __all__ = [
     "Store",
     "StoreError",
     "Stream",
+    "ToolCall",
     "Usage",
     "Wait",
     "append",

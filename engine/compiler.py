@@ -39,11 +39,14 @@ class Declared:
     routers: list[tuple[str, Any, Targets | None]] = field(default_factory=list)
 
 
+MAX_NODES = 100_000
 MAX_NESTING = 250
 
 
 def compile_plan(declared: Declared, types: Collection[type], limit: Limit | None) -> Plan:
     """`limit` is that of the run's entry."""
+    if len(declared.nodes) > MAX_NODES:
+        raise GraphError([f"A graph may have {MAX_NODES:,} nodes. Use each= for many steps of one kind."])
     return _Compiler(declared).compile(types, limit)
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence, Set
+from itertools import islice
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
 
 Perform = Callable[[LiveStep], Awaitable[Sequence[LiveStep]]]
 
+MAX_ITEMS = 5_000_000
 SPREAD_AT_ONCE = 2000
 """How many items are made between two turns of the loop."""
 
@@ -264,7 +266,7 @@ class Execution:
                 step.sent = earlier.sent
             else:
                 given = await self._settled(step, self._call_on_loop(each, step, step.values, None))
-                step.sent = freeze(list(_items(step, given, "its function")), "each", self.watched)
+                step.sent = freeze(_items(step, given, "its function"), "each", self.watched)
         arguments = self.item_arguments(step)
         if self.recorder is not None and earlier is None:
             self.recorder.spread(self.prefix, step, len(arguments), step.sent if each is not None else None)
@@ -349,10 +351,14 @@ def _waits(step: LiveStep) -> bool:
     return not step.dropped and (step.question is not None or any(part.status == "paused" for part in parts))
 
 
-def _items(step: LiveStep, items: Any, source: str) -> Iterable[Any]:
+def _items(step: LiveStep, items: Any, source: str) -> list[Any]:
     if isinstance(items, str | bytes | Set) or not isinstance(items, Iterable):
         given = "nothing" if items is None else f"a {type(items).__name__.replace('FrozenSet', 'set')}"
         raise BadRoute(
             f"each= of {step.node.name!r} got {given} from {source}. It needs a list, or other items in order."
         )
+    if not isinstance(items, list):
+        items = list(islice(items, MAX_ITEMS + 1))
+    if len(items) > MAX_ITEMS:
+        raise BadRoute(f"each= of {step.node.name!r} got more than {MAX_ITEMS:,} items from {source}. Give it batches.")
     return items

@@ -50,16 +50,16 @@ def form_of(hint: Any, depth: int = 0) -> Any:
 
 def fits(form: Any, value: Any) -> bool:
     match form:
-        case "simple", name:
+        case "simple", str(name) if name in _SIMPLE:
             return type(value) in _SIMPLE[name]
-        case "choice", values:
+        case "choice", [*values]:
             return any(value == option and type(value) is type(option) for option in values)
-        case "union", forms:
+        case "union", [*forms]:
             return any(fits(member, value) for member in forms)
         case "list", item:
             return isinstance(value, list) and all(fits(item, part) for part in value)
         case "dict", item:
             return isinstance(value, dict) and all(fits(item, part) for part in value.values())
-        case "record", fields:
+        case "record", dict(fields):
             return isinstance(value, dict) and all(name in fields and fits(fields[name], value[name]) for name in value)
     return True

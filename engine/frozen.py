@@ -198,7 +198,8 @@ def _copied(value: Any, field: str, watched: Watched, depth: int) -> Any:
 
 def _content(value: Any) -> dict[str, Any]:
     """An object's attributes. For most that is its own `__dict__`, which compares with a copy at the speed of C."""
-    slots = _slots(type(value))
+    kind: type = type(value)
+    slots = _slots(kind)
     if slots is None:
         return value.__dict__  # type: ignore[no-any-return]
     content = {**getattr(value, "__dict__", {}), **{name: getattr(value, name, None) for name in slots}}

@@ -26,6 +26,9 @@ from .store import Store
 
 T = TypeVar("T")
 
+# SQLite quotes a damaged schema in its message, which sqlite3 then cannot decode.
+_TROUBLE = (sqlite3.Error, OSError, UnicodeDecodeError)
+
 
 class _OnSQLite(Store):
     @abstractmethod
@@ -160,7 +163,7 @@ class SQLiteStore(_OnSQLite):
         opening = asyncio.ensure_future(connection.open())
         try:
             await asyncio.shield(opening)
-        except (sqlite3.Error, OSError) as error:
+        except _TROUBLE as error:
             raise self._explained(error) from error
         except asyncio.CancelledError:
             await outlast([opening])
@@ -186,7 +189,7 @@ class SQLiteStore(_OnSQLite):
     def __exit__(self, *exception: object) -> None:
         block_on(self.__aexit__(), "async with SQLiteStore(...)")
 
-    def _explained(self, error: sqlite3.Error | OSError) -> StoreError:
+    def _explained(self, error: Exception) -> StoreError:
         from .sqlite_file import explain
 
         return explain(self.path, error)
@@ -198,6 +201,6 @@ class SQLiteStore(_OnSQLite):
             )
         try:
             result: T = await self._connection.trip(method, args, writes)
-        except (sqlite3.Error, OSError) as error:
+        except _TROUBLE as error:
             raise self._explained(error) from error
         return result

@@ -27,13 +27,19 @@ _CAUSES = {
 }
 
 
-def explain(path: Path, error: sqlite3.Error | OSError) -> StoreError:
+def explain(path: Path, error: Exception) -> StoreError:
     if isinstance(error, OSError):
         code = {errno.ENOSPC: "SQLITE_FULL", errno.EROFS: "SQLITE_READONLY", errno.EACCES: "SQLITE_READONLY"}
         missing = "its folder does not exist" if error.errno == errno.ENOENT else None
         cause = _CAUSES.get(code.get(error.errno or 0, ""), missing)
     else:
-        cause = _CAUSES.get("_".join(getattr(error, "sqlite_errorname", "").split("_")[:2]))
+        cause = _CAUSES.get(
+            "_".join(
+                getattr(error, "sqlite_errorname", "SQLITE_CORRUPT" if isinstance(error, UnicodeError) else "").split(
+                    "_"
+                )[:2]
+            )
+        )
     detail = error.strerror if isinstance(error, OSError) and error.strerror else error
     return StoreError(f"The store {str(path)!r} cannot be used: {f'{cause} ({detail})' if cause else detail}.")
 

@@ -1,0 +1,55 @@
+"""Each limit of docs/sizes.md holds at its size and refuses just past it."""
+
+import itertools
+
+import pytest
+
+from fanin import BadInput, BadRoute, BadWrite, GraphError, StateGraph, recorder
+from kit.graphs import build
+from kit.runs import failure, returns
+
+
+def nested(depth, wrap):
+    value = 1
+    for _ in range(depth):
+        value = wrap(value)
+    return value
+
+
+@pytest.mark.parametrize("wrap", [lambda x: [x], lambda x: {"a": x}, lambda x: (x,), lambda x: {1: x}])
+async def test_a_value_may_be_nested_100_deep(wrap, store):
+    app = build("S>a", schema=dict, nodes={"a": returns(None)}).compile(store=store)
+    run = await app.run({"x": nested(100, wrap)})
+    assert (await app.get(run.id)).record()["final_state"] == run.record()["final_state"]
+    with pytest.raises(BadInput, match="nested over 100 deep"):
+        await app.run({"x": nested(101, wrap)})
+
+
+async def test_a_step_that_is_too_large_is_refused_and_the_run_stays_readable(store, monkeypatch):
+    monkeypatch.setattr(recorder, "MAX_ENTRY_BYTES", 1000)
+    app = build("S>a a>b", nodes={"b": returns({"title": "x" * 1000})}).compile(store=store)
+    assert "a step may store 1,000" in str(await failure(app, BadWrite, run_id="r"))
+    assert (await app.get("r")).path == ["a"]
+
+
+async def test_endless_items_are_refused():
+    options = {"m": {"each": lambda state: itertools.repeat(0)}}
+    app = build("S>m", nodes={"m": lambda state, item: None}, options=options).compile()
+    assert "more than 5,000,000 items" in str(await failure(app, BadRoute))
+
+
+def test_too_many_nodes_are_refused():
+    graph = StateGraph(dict)
+    for number in range(100_001):
+        graph.add_node(str(number), print)
+    with pytest.raises(GraphError, match="100,000 nodes"):
+        graph.compile()
+
+
+def test_subgraphs_may_be_nested_250_deep():
+    app = build("S>leaf").compile()
+    for _ in range(250):
+        app = build("S>sub", nodes={"sub": app}).compile()
+    assert app.run_sync({}).record()["final_state"] == {"log": ["leaf"]}
+    with pytest.raises(GraphError, match="nested 250 deep"):
+        build("S>sub", nodes={"sub": app}).compile()
