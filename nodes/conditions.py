@@ -23,13 +23,19 @@ MAX_LENGTH = 2000
 MAX_DEPTH = 50
 WORDS = {"true": True, "false": False, "null": None}
 
-_PLAIN: dict[type, Callable[[Any, Any], bool]] = {
+_ATOMS = frozenset({str, int, float, bool, type(None)})
+_NUMBERS = (int, float)
+_HUGE = 1e300
+_PLAIN: dict[type, Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
     ast.Lt: operator.lt,
     ast.LtE: operator.le,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
 }
 _OPERATORS: dict[type, Callable[[Any, Any], Any]] = {
     **{sign: operands.ordering(_PLAIN[sign]) for sign in (ast.Lt, ast.LtE, ast.Gt, ast.GtE)},
@@ -108,14 +114,15 @@ def _truth(node: ast.expr) -> Callable[[Any], bool]:
         return _value(node)
     if type(constant(node)) not in (bool, type(...)) or isinstance(node, ast.List | ast.Tuple | ast.Dict | ast.BinOp):
         raise BadInput(f"`{ast.unparse(node)}` is not true or false. Compare a field with it.")
-    return _apply(node, operands.truth, _value(node))
+    read = _value(node)
+    return lambda state: value if type(value := read(state)) is bool else _checked(node, operands.truth, value)
 
 
 def _value(node: ast.expr) -> Evaluate:
     if (fixed := constant(node)) is not ...:
         return lambda state: fixed
     if (name := field_name(node)) is not None:
-        return _field(name)
+        return _part(node, name, None)
     match node:
         case ast.Compare():
             return _comparison(node)
@@ -127,7 +134,7 @@ def _value(node: ast.expr) -> Evaluate:
         case ast.UnaryOp(ast.USub(), operand):
             return _apply(node, lambda value: -operands.number(value), _value(operand))
         case ast.BinOp(left, sign, right) if type(sign) in _OPERATORS:
-            return _apply(node, _OPERATORS[type(sign)], _value(left), _value(right))
+            return _binary(node, type(sign), left, right)
         case ast.IfExp(asked, body, orelse):
             test, yes, no = _truth(asked), _value(body), _value(orelse)
             return lambda state: yes(state) if test(state) else no(state)
@@ -138,9 +145,10 @@ def _value(node: ast.expr) -> Evaluate:
             pairs = {constant(key): _value(value) for key, value in zip(keys, values, strict=True) if key}
             return lambda state: {key: value(state) for key, value in pairs.items()}
         case ast.Attribute(holder, key) if not key.startswith("__"):
-            return _apply(node, lambda value: _named_part(value, key), _value(holder))
+            return _part(node, key, _value(holder))
         case ast.Subscript(holder, index):
-            return _apply(node, operands.part, _value(holder), _value(index))
+            whole, place = _value(holder), _value(index)
+            return lambda state: _checked(node, operands.part, whole(state), place(state))
         case ast.Call(ast.Name("exists"), [argument], []) if field_name(argument) or isinstance(
             argument, ast.Attribute | ast.Subscript
         ):
@@ -166,19 +174,48 @@ def _named_part(holder: Any, name: str) -> Any:
         raise Absent(f"there is no field {name!r}." + (f" Did you mean {close!r}?" if close else "")) from None
 
 
-def _field(name: str) -> Evaluate:
-    return _apply(ast.Name(name), lambda state: _named_part(state, name), lambda state: state)
+def _part(node: ast.expr, name: str, holder: Evaluate | None) -> Evaluate:
+    """A field of what `holder` gives, or else of the state."""
+
+    def read(state: Any) -> Any:
+        fields = state if holder is None else holder(state)
+        if isinstance(fields, dict) and name in fields:
+            value = fields[name]
+            if type(value) in _ATOMS or isinstance(value, (dict, list)):
+                return value
+        return _checked(node, _named_part, fields, name)
+
+    return read
 
 
-def _apply(node: ast.expr, operation: Callable[..., Any], *arguments: Evaluate) -> Evaluate:
-    def applied(state: Any) -> Any:
-        values = [argument(state) for argument in arguments]
-        try:
-            return operation(*values)
-        except (Unfit, ArithmeticError, TypeError, ValueError) as error:
-            raise ConditionError(f"`{ast.unparse(node)}` has no answer: {error}") from error
+def _checked(node: ast.expr, operation: Callable[..., Any], *values: Any) -> Any:
+    try:
+        return operation(*values)
+    except (Unfit, ArithmeticError, TypeError, ValueError) as error:
+        raise ConditionError(f"`{ast.unparse(node)}` has no answer: {error}") from error
 
-    return applied
+
+def _apply(node: ast.expr, operation: Callable[[Any], Any], argument: Evaluate) -> Evaluate:
+    return lambda state: _checked(node, operation, argument(state))
+
+
+def _binary(node: ast.expr, sign: type, left: ast.expr, right: ast.expr) -> Evaluate:
+    strict, plain = _OPERATORS[sign], _PLAIN.get(sign)
+    first, second, fixed = _value(left), _value(right), constant(right)
+    quick = () if plain is None else (int, str) if isinstance(node, ast.Compare) else (int,)
+
+    def binary(state: Any) -> Any:
+        mine, theirs = first(state), second(state) if fixed is ... else fixed
+        cls = type(mine)
+        # Two texts, or two ordinary numbers, are sure to pass the checks of `strict`.
+        if plain is not None and (
+            (cls is type(theirs) and cls in quick)
+            or (cls in _NUMBERS and type(theirs) in _NUMBERS and -_HUGE < mine < _HUGE and -_HUGE < theirs < _HUGE)
+        ):
+            return plain(mine, theirs)
+        return _checked(node, strict, mine, theirs)
+
+    return binary
 
 
 def _exists(read: Evaluate) -> Evaluate:
@@ -210,23 +247,31 @@ def _comparison(node: ast.Compare) -> Evaluate:
 
 
 def _link(left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Evaluate:
-    node = ast.Compare(left, [sign], [right])
-    general = _apply(node, _OPERATORS[type(sign)], _value(left), _value(right))
-    name, fixed, other, compare = field_name(left), constant(right), field_name(right), _PLAIN.get(type(sign))
-    if name is None or compare is None or (other is None and type(fixed) not in (str, int, float)):
+    """The two commonest forms, a field beside a literal and a field among literals, take a single call."""
+    general = _binary(ast.Compare(left, [sign], [right]), type(sign), left, right)
+    name, compare, fixed = field_name(left), _PLAIN.get(type(sign)), constant(right)
+    cls = type(fixed)
+    if isinstance(sign, ast.In | ast.NotIn) and isinstance(right, ast.List | ast.Tuple):
+        fixed = frozenset(map(constant, right.elts))
+        classes = {type(constant(member)) for member in right.elts}
+        cls = classes.pop() if len(classes) == 1 else object
+        compare = _among if isinstance(sign, ast.In) else _not_among
+    if name is None or compare is None or cls not in (int, str):
         return general
 
     def quick(state: Any) -> Any:
-        """A field beside a literal or a field, where the checks of `general` are sure to pass."""
         try:
-            mine, theirs = state[name], fixed if other is None else state[other]
+            value = state[name]
         except (KeyError, TypeError):
             return general(state)
-        cls = type(mine)
-        if cls is type(theirs) and (cls is int or cls is str):
-            return compare(mine, theirs)
-        if cls in (int, float) and type(theirs) in (int, float) and mine == mine and theirs == theirs:
-            return compare(mine, theirs)
-        return general(state)
+        return compare(value, fixed) if type(value) is cls else general(state)
 
     return quick
+
+
+def _among(value: Any, literals: frozenset[Any]) -> bool:
+    return value in literals
+
+
+def _not_among(value: Any, literals: frozenset[Any]) -> bool:
+    return value not in literals

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
 import dataclasses
 import difflib
 import enum
+import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Set
 from decimal import Decimal
@@ -43,10 +45,14 @@ def nearest(name: str, known: Iterable[object]) -> str:
 
 
 def closest(name: str, known: Iterable[str]) -> str | None:
-    folded = {option.casefold()[:200]: option for option in known}
-    return next((folded[match] for match in difflib.get_close_matches(name.casefold()[:200], folded, n=1)), None)
+    wanted, folded = name.casefold()[:100], {option.casefold()[:100]: option for option in known}
+    # Matching is slow, so among hundreds of names only the alphabetical neighbours are tried.
+    ordered = sorted(folded)
+    first = max(0, min(bisect.bisect(ordered, wanted) - 100, len(ordered) - 200))
+    return next((folded[match] for match in difflib.get_close_matches(wanted, ordered[first : first + 200], n=1)), None)
 
 
+@functools.lru_cache(maxsize=256)
 def kind_of_class(cls: type) -> str:
     return _KINDS.get(cls) or next(
         (kind for base, kind in _KINDS.items() if issubclass(cls, base)), f"a {cls.__name__}"
@@ -54,7 +60,8 @@ def kind_of_class(cls: type) -> str:
 
 
 def kind(value: Any) -> str:
-    return kind_of_class(type(value))
+    cls: Any = type(value)
+    return kind_of_class(cls)
 
 
 def fields_of(value: Any) -> Mapping[Any, Any]:
@@ -132,6 +139,8 @@ def ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:
 def within(item: Any, holder: Any) -> bool:
     if isinstance(holder, str):
         return _text(item) in holder
+    if type(item) is str and isinstance(holder, (list, dict)) and set(map(type, holder)) <= {str}:
+        return item in holder
     if kind(holder) not in (LIST, OBJECT):
         raise Unfit(f"it looks inside {kind(holder)}. That needs a list, an object or text.")
     # Every member is compared, so that whether this is an error doesn't depend on their order.

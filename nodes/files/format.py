@@ -46,18 +46,33 @@ class _Field(Scalar):
         return name
 
 
+class _Count(Scalar):
+    def keep(self, value: Any, where: Where, source: Source) -> Any:
+        return int(value)  # To JSON, 3.0 is a whole number.
+
+
 ANY = Form()
 NULL = Scalar("null", lambda value: value is None, {"type": "null"})
 TEXT = Scalar("text", _is_text, _TEXT)
 NAME = Scalar("a name", _is_name, _NAME, spelled=True)
 FIELD = _Field("a field", _is_name, _NAME, spelled=True)
 FLAG = Scalar("true or false", lambda value: type(value) is bool, {"type": "boolean"})
-COUNT = Scalar("a whole number from 1", lambda n: type(n) is int and n >= 1, {"type": "integer", "minimum": 1})
+COUNT = _Count(
+    "a whole number from 1",
+    lambda n: type(n) in (int, float) and n >= 1 and n % 1 == 0,
+    {"type": "integer", "minimum": 1},
+)
 AMOUNT = Scalar("a number from 0", lambda n: type(n) in (int, float) and n >= 0, {"type": "number", "minimum": 0})
 POSITIVE = Scalar(
     "a number above 0", lambda n: type(n) in (int, float) and n > 0, {"type": "number", "exclusiveMinimum": 0}
 )
-CONDITION = _Code("a condition", _is_name, _NAME, spelled=True, is_condition=True)
+CONDITION = _Code(
+    "a condition",
+    lambda value: _is_text(value) or type(value) is bool,
+    {**_TEXT, "type": ["string", "boolean"]},
+    spelled=True,
+    is_condition=True,
+)
 EXPRESSION = _Code("an expression", _is_name, _NAME, spelled=True)
 NAMES = Named("names", Either(NAME, ListOf(NAME, may_be_empty=False)))
 

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from fanin import GraphError
 
+MAX_PROBLEMS = 200
+
 Where = tuple[str | int, ...]
 """The keys and positions that lead to a value."""
 
@@ -53,3 +55,6 @@ class Source:
         line = line or next((self.lines[outer] for outer in enclosing if outer in self.lines), None)
         key = "".join(f"[{step}]" if isinstance(step, int) else f".{step[:80]}" for step in where).removeprefix(".")
         self.problems.append(Problem(str(self.path), line, key, message))
+        if len(self.problems) >= MAX_PROBLEMS:
+            enough = Problem(str(self.path), None, "", f"Checking stopped after {MAX_PROBLEMS} problems.")
+            raise GraphFileError([*self.problems, enough])

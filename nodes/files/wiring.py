@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from fanin import END, START, StateGraph
+from fanin import END, START, BadInput, StateGraph
 
 from .. import conditions
 from ..decision import branch
@@ -83,8 +84,10 @@ class Wiring:
         text = given["value"]
         read = missing if text is BAD else conditions.expression(text)
         if text is not BAD:  # As a condition, the cases tell the field's type and literals, and are held against them.
-            for label in found if isinstance(found, dict) and len(text) < 1000 else ():
-                self._scope.source.conditions[*where, "cases", label] = f"({text}\n) == {label[:80]!r}"
+            for label in cases if isinstance(found, dict) else ():
+                with contextlib.suppress(BadInput):  # Together they may be too long for one.
+                    conditions.parse(test := f"({text}\n) == {label!r}")
+                    self._scope.source.conditions[*where, "cases", label] = test
 
         def choose(state: Any) -> Any:
             value = read(state)

@@ -1,0 +1,219 @@
+import copy
+import json
+import os
+import re
+import types
+from pathlib import Path
+
+import jsonschema
+import pytest
+import yaml
+
+from fanin.nodes import GraphFileError, MCPServer, load
+from fanin.nodes.files import json_schema
+from fanin.nodes.files.format import GRAPH
+from fanin.nodes.files.problems import Source
+from kit.files import nothing
+
+ROOT = Path(__file__).parents[3]
+EVERY_KEY = yaml.safe_load((Path(__file__).parent / "every_key.yaml").read_text())
+
+
+def test_every_problem_comes_at_once_with_its_line_and_the_nearest_name(folder):
+    text = """
+        state: {text: strng, amount: number}
+        start: clasify
+        nodes:
+          classify:
+            type: task
+            promt: Classify it.
+            output_fields: {urgency: [low, high]}
+            retry: {max_attempts: many}
+          risk:
+            type: decison
+            condition: amout > 1 or urgency == 'hihg' or amount == '5'
+            true_next: aprove
+            false_next: END
+          approve:
+            type: function
+            function: nothin
+            reads: [txt]
+            on_error: {TimeoutEror: END}
+          orphan: {type: human, next: END}
+        end: [approve]
+    """
+    folder.expect(
+        text,
+        (1, "state.text: There is no type 'strng'. Did you mean 'string'?"),
+        (2, "Did you mean 'classify'?"),
+        (6, "nodes.classify.promt: There is no key 'promt' here. Did you mean 'prompt'?"),
+        (8, "must be a whole number from 1"),
+        (10, "Did you mean 'decision'?"),
+        (11, "Did you mean 'amount'?"),
+        (11, "'urgency' is never 'hihg'. Did you mean 'high'?"),
+        (11, "'amount' is a number, but is used here as text"),
+        (12, "Did you mean 'approve'?"),
+        (16, "Did you mean 'nothing'?"),
+        (17, "Did you mean 'text'?"),
+        (18, "Did you mean 'TimeoutError'?"),
+        (19, "'orphan' is unreachable"),
+    )
+
+
+def test_a_node_never_falls_through_into_the_other_branch(folder):
+    text = """
+        start: risk
+        nodes:
+          risk: {type: decision, condition: amount > 1, true_next: refuse, false_next: pay}
+          refuse: {type: function, function: nothing}
+          pay: {type: function, function: nothing}
+    """
+    folder.expect(text, (4, "another edge, on line 3, leads to 'pay'"), (5, "it is the last node"))
+
+
+def test_edges_that_contradict_each_other_are_refused(folder):
+    text = """
+        start: a
+        nodes:
+          a: {type: decision, condition: x, true_next: b, false_next: b, next: b}
+          b: {type: function, function: nothing, next: END}
+        end: [b]
+    """
+    folder.expect(text, (3, "and no next"), (5, "is in end, but also has next"))
+
+
+def test_the_engines_problems_get_a_place_and_a_files_words(folder):
+    text = """
+        state:
+          count: {type: integer, reducer: append}
+        start: a
+        nodes:
+          a: {type: function, function: nothing, next: b}
+          b:
+            type: function
+            function: nothing
+            fallback: {count: many}
+            next: a
+    """
+    folder.expect(text, (2, "state.count: append is for a list"), (5, "with a decision"), (9, "nodes.b.fallback"))
+
+
+def test_conditions_that_disagree_on_an_outputs_type_are_refused(folder):
+    text = """
+        start: a
+        nodes:
+          a: {type: task, prompt: Read it., output_fields: [amount]}
+          b: {type: decision, condition: amount > 5, true_next: c, false_next: END}
+          c: {type: decision, condition: amount == '5', true_next: END, false_next: END}
+    """
+    folder.expect(text, (5, "'amount' is a number, but is used here as text"))
+
+
+def test_a_file_reaches_only_what_it_was_handed(folder):
+    module = types.ModuleType("mine")
+    exec("from os import getcwd\ndef own(state): pass\ndef _private(state): pass", vars(module))
+    file = folder.write("""
+        models: {m: {base_url: "http://127.0.0.1:1"}}
+        start: a
+        nodes:
+          a: {type: function, function: own}
+          b: {type: tool, function: getcwd}
+          c: {type: tool, function: _private}
+          d: {type: tool, function: "os:getcwd"}
+          e: {type: tool, server: "python server.py", tool: t}
+        end: [e]
+    """)
+    with pytest.raises(GraphFileError) as caught:
+        load(file, functions=module)
+    assert [problem.line for problem in caught.value.places] == [1, 5, 6, 7, 8]
+
+
+def holding(*files):
+    nodes = {f"n{place}": {"type": "graph", "file": file} for place, file in enumerate(files)}
+    return json.dumps({"start": "n0", "nodes": nodes, "end": list(nodes)[-1:]})
+
+
+def test_a_cycle_of_files_is_named_also_through_a_link(folder):
+    folder.write(holding("../link.yaml"), "inner/b.yaml")
+    os.symlink("g.yaml", folder.path / "link.yaml")
+    [problem] = folder.problems(holding("inner/b.yaml"))
+    assert problem.file.endswith("b.yaml")
+    assert "g.yaml -> b.yaml -> link.yaml" in problem.message
+
+
+def test_problems_of_subgraphs_come_with_those_of_their_parent(folder):
+    folder.write("start: a\nnodes: {a: {type: humane}}\nend: [a]", "inner.yaml")
+    folder.write("A=1", "settings.env")
+    text = holding("inner.yaml", "iner.yaml", "inner.yaml", "settings.env")
+    folder.expect(text, (1, "Did you mean 'inner.yaml'?"), (1, "name ends in"), (2, "inner.yaml:2: nodes.a.type"))
+
+
+def test_a_file_that_many_name_is_read_once(folder):
+    """Read for each node, the innermost would be read 5 ** 20 times."""
+    folder.write("start: a\nnodes: {a: {type: human}}\nend: [a]", "0.yaml")
+    for level in range(1, 20):
+        folder.write(holding(*[f"{level - 1}.yaml"] * 5), f"{level}.yaml")
+    assert folder.load(holding(*["19.yaml"] * 5)).compile().name == "g"
+
+
+def test_the_published_schema_is_current():
+    published = json.loads((ROOT / "nodes/files/graph.schema.json").read_text())
+    assert published == json_schema(), "Run: python -m fanin.nodes.files > nodes/files/graph.schema.json"
+    jsonschema.Draft7Validator.check_schema(published)
+
+
+def places(value, where=()):
+    for key, part in value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ():
+        yield *where, key
+        yield from places(part, (*where, key))
+
+
+def spoiled():
+    """EVERY_KEY, with each value in turn replaced or taken out. A slip in a node is tried on that node alone."""
+    for *outer, last in places(EVERY_KEY):
+        for other in (None, -1, "x", ["x"], {"x": [{}]}, ...):
+            graph = holder = copy.deepcopy(EVERY_KEY)
+            for key in outer:
+                holder = holder[key]
+            if other is ...:
+                del holder[last]
+            else:
+                holder[last] = other
+            if outer[1:] and outer[0] == "nodes":
+                graph["nodes"] = {outer[1]: graph["nodes"][outer[1]]}
+            yield graph
+
+
+def anything(first=None, second=None):
+    return None
+
+
+def test_no_slip_crashes_the_loader_and_the_schema_agrees_with_it(folder):
+    folder.write("start: a\nnodes: {a: {type: human}}\nend: [a]", "inner.yaml")
+    handed = {"functions": {"f": anything, "nothing": nothing}, "servers": {"s": MCPServer(["unused"])}}
+    validator = jsonschema.Draft7Validator(json_schema())
+    validator.validate(EVERY_KEY)
+    folder.load(json.dumps(EVERY_KEY), "g.json", **handed)
+    for graph in spoiled():
+        GRAPH.check(graph, (), source := Source(Path()))
+        assert validator.is_valid(graph) == (not source.problems), (graph, source.problems)
+        try:
+            folder.load(json.dumps(graph), "g.json", **handed)
+        except GraphFileError as error:
+            assert {problem.message for problem in source.problems} <= {problem.message for problem in error.places}
+        else:
+            assert not source.problems
+
+
+def test_the_manuals_files_load(folder):
+    graph, state = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/files.md").read_text(encoding="utf-8"), re.DOTALL)
+    assert "manager" in folder.load(graph).compile().mermaid()
+    app = folder.load(state + "start: END\nnodes: {}").compile()
+    assert app.run_sync({"lines": [{"sku": "a", "count": 1}]}).state["evidence"] == []
+
+
+def test_checking_stops_in_a_file_that_is_all_slips(folder):
+    nodes = {f"node{number}": {"type": "human", "next": f"node{number}x"} for number in range(1000)}
+    found = folder.problems(json.dumps({"start": "node0", "nodes": nodes}), "g.json")
+    assert (len(found), found[-1].message) == (201, "Checking stopped after 200 problems.")
+    assert found[150].message.endswith("Did you mean 'node150'?")
