@@ -15,8 +15,8 @@ class Case:
     size: int = 0
     """Nodes, laps, items, turns or stored runs; 0 for a shape whose size is fixed."""
     mode: str = ""
-    """`sqlite` saves every step, `traced` records a span for each, `streamed` reads its events, and `nested` puts it
-    in a subgraph."""
+    """`sqlite` saves every step, `traced` records a span for each, `streamed` reads its events, `nested` puts it
+    in a subgraph, and `file` loads it from a graph file."""
     runs: int = 1
     """How many runs go at once."""
     latency: float = 0
@@ -57,6 +57,7 @@ PAGE = 50
 EXPECTED: dict[str, Callable[[int, int], dict[str, Any]]] = {
     "chain": lambda size, number: {"count": size},
     "loop": lambda size, number: {"count": size},
+    "decide": lambda size, number: {"count": size},
     "fan": lambda size, number: {"items": list(range(size)), "count": size},
     "map": lambda size, number: {"items": list(range(size)), "count": size},
     "skew": lambda size, number: {"items": list(range(16)), "count": 16},

@@ -118,6 +118,8 @@ def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
         overhead(tickets(1), "streamed", 1.5),
         overhead(wide("map", 1000), "streamed", 1.5),
         overhead(deep("chain", 100), "nested", 2),
+        overhead(deep("chain", 100), "file", 1.1),
+        overhead(deep("decide", 1000), "file", 1.1),
         throughput(Case("service", mode="sqlite", runs=width or 200), 5),
         stall(tickets(width or 1000)),
         stall(tickets(width or 1000, "sqlite")),

@@ -1,9 +1,12 @@
 """fanin on its defaults, with every check on."""
 
+import json
 import operator
 from collections.abc import Callable
 from functools import partial
 from itertools import pairwise
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Annotated, Any, TypedDict
 
 from benchmarks import nodes
@@ -112,6 +115,43 @@ async def loop(case: Case, setup: Setup) -> Run:
     return await runner(looped(Counter, nodes.count(case.latency), case.size), setup, lambda number: {"count": 0})
 
 
+async def decide(case: Case, setup: Setup) -> Run:
+    async def more(state: Counter) -> None:
+        return None
+
+    laps = case.size
+    graph = StateGraph(Counter).add_node("lap", nodes.count(case.latency), max_visits=laps)
+    graph.add_node("more", more, max_visits=laps).add_edge(START, "lap").add_edge("lap", "more")
+    graph.add_conditional_edges("more", lambda state: "lap" if state["count"] < laps else END, ["lap", END])
+    return await runner(graph, setup, lambda number: {"count": 0})
+
+
+async def from_file(case: Case, setup: Setup, steps: dict[str, Any], end: list[str]) -> Run:
+    from fanin.nodes import load
+
+    with TemporaryDirectory() as folder:
+        file = Path(folder, "graph.json")
+        file.write_text(
+            json.dumps({"state": {"count": "integer"}, "start": next(iter(steps)), "nodes": steps, "end": end})
+        )
+        graph = load(file, functions={"count": nodes.count(case.latency)})
+    return await runner(graph, setup, lambda number: {"count": 0})
+
+
+async def chain_file(case: Case, setup: Setup) -> Run:
+    steps = {f"step{place}": {"type": "function", "function": "count"} for place in range(case.size)}
+    return await from_file(case, setup, steps, list(steps)[-1:])
+
+
+async def decide_file(case: Case, setup: Setup) -> Run:
+    ways = {"condition": f"count < {case.size}", "true_next": "lap", "false_next": "END"}
+    steps = {
+        "lap": {"type": "function", "function": "count", "max_visits": case.size},
+        "more": {"type": "decision", **ways, "max_visits": case.size},
+    }
+    return await from_file(case, setup, steps, [])
+
+
 async def grow(case: Case, setup: Setup) -> Run:
     return await runner(looped(Pages, nodes.grow(case.latency), case.size), setup, lambda number: {"count": 0})
 
@@ -156,6 +196,7 @@ async def service(case: Case, setup: Setup) -> App:
 WORKLOADS: Table = {
     "chain": chain,
     "loop": loop,
+    "decide": decide,
     "fan": fan,
     "map": map_items,
     "skew": skew,
@@ -166,6 +207,8 @@ WORKLOADS: Table = {
     "grow_sqlite": grow,
     "chain_traced": chain_traced,
     "chain_nested": chain_nested,
+    "chain_file": chain_file,
+    "decide_file": decide_file,
     "chain_streamed": partial(chain, streamed=True),
     "map_streamed": partial(map_items, streamed=True),
     "ticket_streamed": partial(ticket, streamed=True),
