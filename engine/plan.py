@@ -49,6 +49,7 @@ class Node:
     each: str | Function | None = None
     max_visits: int = 100
     stall: Stall | None = None
+    task_queue: str | None = None
     guarded: bool = False
     """Whether the scheduler has more to do at its start than to count the visit."""
 
@@ -65,6 +66,8 @@ class Node:
     """Its plain edges."""
     routes: dict[str | None, Route] = field(default_factory=dict)
     """The route for each label that its one router has chosen."""
+    gotos: dict[str, Route] = field(default_factory=dict)
+    """And for each that a `Command` has."""
 
     # What it waits for
     needs: tuple[tuple[Node, ...], ...] = ()

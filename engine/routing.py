@@ -22,7 +22,7 @@ def by_routers(step: LiveStep, choices: Sequence[Any], watched: Watched) -> Rout
     label = choices[0] if len(choices) == 1 and type(choices[0]) is str and step.items is None else None
     if label in node.routes:
         return node.routes[label]
-    legs = [leg for item in step.items or () for leg in _legs_taken(item)]
+    legs = legs_of_items(step)
     if not node.edges and not node.routers and step.items is None:
         raise BadRoute(f"{node.name!r} has no edges of its own, so it must return a Command with goto.")
     legs += ((target, PLAIN) for target in node.edges)
@@ -41,7 +41,12 @@ def by_command(step: LiveStep, goto: Any, watched: Watched) -> Route:
             f"{node.name!r} returned a Command with goto, but declares no targets."
             " Pass destinations= to add_node, or give it a Command[Literal[...]] return type."
         )
-    return along(step, _legs(node, node.destinations, goto, watched))
+    label = goto[0] if type(goto) is list and len(goto) == 1 else goto
+    if type(label) is not str:
+        return along(step, _legs(node, node.destinations, goto, watched))
+    if label not in node.gotos:
+        node.gotos[label] = along(step, _legs(node, node.destinations, label, watched))
+    return node.gotos[label]
 
 
 def by_items(step: LiveStep, items: Sequence[LiveStep]) -> Route | None:
@@ -69,6 +74,10 @@ def along(step: LiveStep, legs: Iterable[Leg]) -> Route:
         arguments.setdefault(target, []).append(arg)
     step.sends = {target: args for target, args in arguments.items() if any(arg is not PLAIN for arg in args)} or None
     return Route(step.node, arguments)
+
+
+def legs_of_items(step: LiveStep) -> list[Leg]:
+    return [leg for item in step.items or () for leg in _legs_taken(item)]
 
 
 def _legs_taken(item: LiveStep) -> list[Leg]:
