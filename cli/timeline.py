@@ -12,7 +12,7 @@ from fanin.tracing.records import ToolCall
 
 from .terminal import plain
 
-_COLOURS = {
+COLOURS = {
     "done": "green",
     "degraded": "yellow",
     "failed": "red",
@@ -32,17 +32,26 @@ def print_timeline(console: Console, steps: Sequence[Step]) -> None:
     origin = min((step.started for step in ran), default=0)
     wall = max((step.started - origin + step.duration for step in ran), default=0)
 
+    places = {step.id: (step.started - origin, step.started - origin + step.duration) for step in ran}
+    print_bars(console, [(step.id, step, places.get(step.id)) for step in steps], wall)
+    if ran:
+        total = sum(step.duration for step in ran)
+        console.print(f"Wall time {_milliseconds(wall)}; the steps add up to {_milliseconds(total)}.")
+
+
+def print_bars(console: Console, bars: Sequence[tuple[str, Step, tuple[float, float] | None]], length: float) -> None:
+    """Each bar is a label, a step, and where it starts and ends on an axis of `length`."""
     rows = [
         (
-            plain(step.id),
+            plain(label),
             Text(_milliseconds(step.duration) if _is_timed(step) else ""),
-            Text(step.status + (f", {step.attempts} attempts" if step.attempts > 1 else ""), _COLOURS[step.status]),
+            Text(step.status + (f", {step.attempts} attempts" if step.attempts > 1 else ""), COLOURS[step.status]),
         )
-        for step in steps
+        for label, step, _ in bars
     ]
     labels = sum(max(cell.cell_len for cell in column) + 2 for column in zip(*rows, strict=True))
     width = max(_MIN_BAR_WIDTH, console.width - labels)
-    scale = width / wall if wall else 0
+    scale = width / length if length else 0
     block = "#" if console.options.ascii_only else "█"
 
     table = Table.grid(padding=(0, 2))
@@ -50,18 +59,15 @@ def print_timeline(console: Console, steps: Sequence[Step]) -> None:
     table.add_column(width=width, overflow="crop")
     table.add_column(justify="right", overflow="fold")
     table.add_column(overflow="fold")
-    for step, (name, duration, status) in zip(steps, rows, strict=True):
+    for (_, step, place), (name, duration, status) in zip(bars, rows, strict=True):
         bar = ""
-        if _is_timed(step):
-            first = min(round((step.started - origin) * scale), width - 1)
-            last = round((step.started - origin + step.duration) * scale)
+        if place is not None:
+            first = min(round(place[0] * scale), width - 1)
+            last = round(place[1] * scale)
             # Even the briefest step gets one cell.
             bar = " " * first + block * max(1, last - first)
-        table.add_row(name, Text(bar, _COLOURS[step.status]), duration, status)
+        table.add_row(name, Text(bar, COLOURS[step.status]), duration, status)
     console.print(table)
-    if ran:
-        total = sum(step.duration for step in ran)
-        console.print(f"Wall time {_milliseconds(wall)}; the steps add up to {_milliseconds(total)}.")
 
 
 def _is_timed(step: Step) -> bool:
@@ -88,7 +94,7 @@ def _describe(step: Step) -> Iterator[Text]:
         if call.idempotency_key or call.error not in shown:
             yield plain(describe_call(call), "dim")
     if step.error:
-        yield plain(f"{step.status}: {step.error}", _COLOURS[step.status])
+        yield plain(f"{step.status}: {step.error}", COLOURS[step.status])
     for field, value in step.writes.items():
         yield Text.assemble(plain(field, "cyan"), " = ", plain(json.dumps(value, ensure_ascii=False, default=repr)))
     if step.next:

@@ -1,0 +1,51 @@
+"""Opening the store that `--db` names."""
+
+import os
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from typing import TypeVar
+
+import anyio
+
+from fanin import SQLiteStore, Store
+
+from .terminal import CommandError
+
+T = TypeVar("T")
+
+DEFAULT_DB = "fanin.db"
+_ONE_PAGE = 4096
+
+
+@asynccontextmanager
+async def open_store(db: str, *, create: bool = False) -> AsyncIterator[Store]:
+    """Without `create`, a store that isn't there is an error, and no file is made."""
+    if "://" in db:  # Not repeated, since it may hold a password.
+        raise CommandError("--db takes the path of a SQLite file, not a URL.")
+    try:
+        store = SQLiteStore(db)
+        missing = not create and not _holds_something(str(store.path))
+    except (OSError, RuntimeError) as error:  # Such as a loop of links, or the home of a user who doesn't exist.
+        raise CommandError(f"The store {db!r} cannot be used: {error}") from error
+    if missing:
+        raise CommandError(f"There is no store at {db!r}. Name yours with --db PATH.")
+    async with store:
+        yield store
+
+
+def _holds_something(path: str) -> bool:
+    """Opening an empty database would make a store of it. The tables of a new store may still be in its WAL."""
+    try:
+        return os.path.isdir(path) or os.path.getsize(path) > _ONE_PAGE or os.path.getsize(f"{path}-wal") > 0
+    except FileNotFoundError:
+        return False
+
+
+def with_store(db: str, work: Callable[[Store], Awaitable[T]]) -> T:
+    """Do `work` on a store that exists, and close it before anything is printed."""
+
+    async def opened() -> T:
+        async with open_store(db) as store:
+            return await work(store)
+
+    return anyio.run(opened)

@@ -1,0 +1,80 @@
+"""`fanin runs`: list a store's runs."""
+
+from typing import Annotated
+
+import typer
+
+from fanin import RunInfo, Store, StoreError
+from fanin.tracing.redaction import Redactor
+from fanin.tracing.report import wording
+from fanin.tracing.report.shown import info_record, masked_info
+
+from .database import DEFAULT_DB, with_store
+from .options import Cursor, Db, Json, Limit, OfGraph, Since, Until, WithStatus
+from .printing import print_json, print_line, print_table
+from .stored import read_run
+from .terminal import open_console, plain, reporting_errors
+from .timeline import COLOURS
+
+
+def runs(
+    db: Db = DEFAULT_DB,
+    graph: OfGraph = None,
+    status: WithStatus = None,
+    thread: Annotated[str | None, typer.Option(metavar="NAME", help="Only the runs of this thread.")] = None,
+    since: Since = None,
+    until: Until = None,
+    limit: Limit = 20,
+    cursor: Cursor = None,
+    as_json: Json = False,
+) -> None:
+    """List stored runs, newest first.
+
+    For today's failures: fanin runs --status failed --since 24h
+    """
+
+    async def listing(store: Store) -> tuple[list[RunInfo], str | None]:
+        wanted = status.stored if status else None
+        page = await store.runs(
+            graph=graph, status=wanted, thread=thread, since=since, until=until, limit=limit, cursor=cursor
+        )
+        secretless: set[int] = set()
+        return [masked_info(info, await _redactor(store, info.id, secretless)) for info in page], page.next
+
+    with reporting_errors():
+        found, following = with_store(db, listing)
+    if as_json:
+        print_json({"runs": [info_record(info) for info in found], "next": following})
+        return
+    console = open_console()
+    if not found:
+        print_line(console, "No runs found.")
+        return
+    rows = [
+        (
+            info.id,
+            info.graph,
+            plain(info.status, COLOURS[info.status]),
+            wording.moment(info.created),
+            wording.duration(max(0, info.updated - info.created)),
+            info.thread or "",
+        )
+        for info in found
+    ]
+    print_table(console, ["RUN", "GRAPH", "STATUS", "STARTED", "TOOK", "THREAD"], rows, right=[4])
+    if following:
+        print_line(console, f"There are more: add --cursor {following}", "dim")
+
+
+async def _redactor(store: Store, run_id: str, secretless: set[int]) -> Redactor:
+    """An id or a thread may be named after a secret. `secretless` gathers the graphs whose runs need not be read."""
+    stored = await store.load(run_id)
+    if stored is None or stored.graph.digest in secretless:
+        return Redactor()
+    try:
+        reading = await read_run(store, run_id)
+    except StoreError:  # A damaged run is still listed.
+        return Redactor()
+    if not any(graph.secrets for graph in reading.shape):
+        secretless.add(stored.graph.digest)
+    return reading.run().redactor

@@ -1,0 +1,59 @@
+"""Reading a stored run in order to show it. Its log is loaded once, so even a live run is shown as of one moment."""
+
+from collections.abc import Sized
+from typing import Any
+
+from fanin import Run, Step, Store
+from fanin.archive import read
+from fanin.reading import Reading
+from fanin.stores.codec import Codec
+from fanin.stores.rows import checked_name
+from fanin.tracing.records import jsonable
+from fanin.tracing.report.shown import Shown, masked_info, masked_question, masked_step
+
+MAX_REPLAYS = 200
+"""A route's values need the state at its step, which is replayed from the start. A long loop gets its last laps'."""
+SHORT = 200
+
+
+async def read_run(store: Store, run_id: str) -> Reading:
+    return await read(store, checked_name("run_id", run_id), None, Codec(None), {})
+
+
+async def read_steps(store: Store, run_id: str) -> list[Step]:
+    """For their statuses, times and costs. It skips the earlier runs of a thread, which only the state needs."""
+    stored = await store.load(run_id)
+    return [] if stored is None else Reading(stored, None, Codec(None), {}, {}).run().steps
+
+
+def shown(reading: Reading) -> Shown:
+    run, info = reading.run(), reading.stored.info
+    redactor = run.redactor
+    routed = [step for step in run.steps if step.chosen_on and step.status != "cancelled"]
+    return Shown(
+        info=masked_info(info, redactor),
+        crashed=info.status == "running" and not reading.stored.owned,
+        shape=reading.shape,
+        version=run.version,
+        trace_id=run.trace_id,
+        error=redactor.value(run.error),
+        usage=run.usage,
+        path=run.path,
+        input=redactor.value(run.input),
+        state=redactor.value(run.state),
+        steps=[masked_step(step, redactor) for step in run.steps],
+        chosen_values={step.id: _chosen_values(reading, run, step) for step in routed[-MAX_REPLAYS:]},
+        questions=[masked_question(question, redactor) for question in run.questions],
+    )
+
+
+def _chosen_values(reading: Reading, run: Run[Any], step: Step) -> dict[str, Any]:
+    level, live = reading.find(step.id)
+    state = level.scope().values([live])
+    short = {name: state[name] for name in step.chosen_on if name in state and _is_short(state[name])}
+    values: dict[str, Any] = run.redactor.value(short)
+    return values
+
+
+def _is_short(value: object) -> bool:
+    return not (isinstance(value, Sized) and len(value) > SHORT) and len(str(jsonable(value))) <= SHORT
