@@ -41,9 +41,8 @@ class Archive:
             raise GraphError(problems)
         self.store = store
         self.plan = plan
-        self.codec = Codec(hints.classes([*(member.declared for member in plan.family), *types]))
-        shape = encode(shape_of(plan))
-        self.graph = GraphRow(plan.name, int.from_bytes(hashlib.sha256(shape).digest()[:8], signed=True), shape)
+        self.codec = codec_of(plan)
+        self.graph = row_of(plan)
 
     def recorder(self, key: int = 0, position: int = 0) -> Recorder:
         return Recorder(Journal(self.store, key, position), self.codec)
@@ -82,6 +81,16 @@ class Archive:
 
     async def cancel(self, run_id: str) -> None:
         await self.store.close_run(run_id, encode(End("cancelled")), ("running", "paused", *_SUPERSEDED), "cancelled")
+
+
+def codec_of(plan: Plan) -> Codec:
+    types = [cls for member in plan.family for cls in member.types]
+    return Codec(hints.classes([*(member.declared for member in plan.family), *types]))
+
+
+def row_of(plan: Plan) -> GraphRow:
+    shape = encode(shape_of(plan))
+    return GraphRow(plan.name, int.from_bytes(hashlib.sha256(shape).digest()[:8], signed=True), shape)
 
 
 async def read(

@@ -201,6 +201,7 @@ class _Compiler:
             "on_error": self._on_error,
             "max_visits": self._max_visits,
             "destinations": self._destinations,
+            "task_queue": self._task_queue,
         }
         for name in options.keys() - setters.keys():
             self.problems.append(f"{node.name!r} has the unknown option {name!r}. {nearest(name, setters)}")
@@ -260,6 +261,10 @@ class _Compiler:
         problems = list(option.problems()) if isinstance(option, cls) else None
         self.problems += (f"In {node.name!r}, {problem}." for problem in problems or ())
         return option if problems == [] else None
+
+    def _task_queue(self, node: Node, name: Any) -> str | None:
+        node.task_queue = name
+        return None if _is_name(name) else "printable text without '#'"
 
     def _timeout(self, node: Node, timeout: Any) -> str | None:
         if not is_duration(timeout):

@@ -188,6 +188,9 @@ class Execution:
 
         return counting
 
+    def now(self) -> float:
+        return time()
+
     def check_going(self, step: LiveStep) -> None:
         """A node may swallow its cancel, or turn it into another error. Its step is cancelled all the same."""
         if self.workers.stopping or step.dropped:
@@ -338,7 +341,7 @@ class Execution:
         if step.parents:
             step.writes = step.writes if step.amended else {}
             if step.items is not None:
-                step.duration = time() - step.started
+                step.duration = self.now() - step.started
             self.unfinished[step] = None
             if self.recorder is not None:
                 self.recorder.ended(self.prefix, step, None)

@@ -43,6 +43,8 @@ class NodeOptions(TypedDict, total=False):
     limit: Limit | None
     wait: Wait | None
     stall: Stall | None
+    task_queue: str | None
+    """On Temporal, the queue of the workers that may run it. A local run ignores it."""
 
 
 class NodeSpec:

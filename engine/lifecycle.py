@@ -205,8 +205,8 @@ class LiveRun:
     async def _run(self, base: Values, input: Writes, earlier: Past | None, steps: int) -> Run[Any]:
         if logs.logger.isEnabledFor(logging.INFO):
             self.log = StepLog(self.graph, self.id, self.trace_id, self.redactor)
-        execution = Execution(self, self.app.plan)
-        execution.workers = self._workers = Workers(self)
+        execution = self._execution()
+        self._workers = execution.workers
         scheduler = execution.scheduler
         if earlier is None or earlier.visits is None:
             first = scheduler.begin(base, input)
@@ -244,6 +244,11 @@ class LiveRun:
         if self.refusals:
             raise BadAnswer(" ".join(self.refusals))
         return self.result
+
+    def _execution(self) -> Execution:
+        execution = Execution(self, self.app.plan)
+        execution.workers = Workers(self)
+        return execution
 
     def _unfinished(self, past: Past) -> Standing:
         if self._cancelled:

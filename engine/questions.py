@@ -102,11 +102,18 @@ def _as(hint: Any, answer: Any) -> Any:
     return NO_ANSWER
 
 
-def close(past: Past, recorder: Recorder, run_id: str, answer: Any, answers: Mapping[str, Any] | None) -> bool:
+def close(
+    past: Past,
+    recorder: Recorder,
+    run_id: str,
+    answer: Any,
+    answers: Mapping[str, Any] | None,
+    now: float | None = None,
+) -> bool:
     """Give open questions their answers, and expire those past their deadline. Gives whether any was closed."""
     waiting = {ask.id: (prefix_of(hosts) + step.id, step, ask) for hosts, step, ask in past.waiting()}
     answers = _by_id(run_id, list(waiting), answer, answers)
-    now, closed = time(), False
+    now, closed = now or time(), False
     for step_id, step, open_ask in waiting.values():
         expired = open_ask.deadline is not None and open_ask.deadline <= now
         if expired and open_ask.id in answers:

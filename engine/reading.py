@@ -19,7 +19,7 @@ from .plan import Node, Plan, Route
 from .reducers import Overwrite, Several
 from .run import Run
 from .scheduler import NO_VALUES
-from .schema import Values, Writes
+from .schema import Schema, Values, Writes
 from .shaping import as_stored, schema_of, shape_of
 from .steps import PLAIN, LiveStep
 from .stores.codec import Codec
@@ -132,7 +132,7 @@ class Level:
             self.finished.append(step)
 
     def writes(self, stored: dict[str, Any]) -> Writes:
-        return {name: _write(self.graph, name, write) for name, write in stored.items()}
+        return frozen_writes(self.graph.schema, stored, self.graph.watched)
 
     def amend(self, step: LiveStep, entry: Amended) -> None:
         update = LiveStep(step.node, 0, (), NO_VALUES, writes=self.writes(entry.update))
@@ -272,16 +272,8 @@ class Reading:
                 reads = level.graph.shape.reads.get(step.node.name) if entry.inherits else ()
                 inner.past.entrance = Entrance(None if reads is None else frozenset(reads), inner.writes(entry.overlay))
                 step.inner, step.started = inner.past, entry.started
-            case Asked():
-                value, suggestion = (freeze(part, "the question", {}) for part in (entry.value, entry.suggestion))
-                facts = entry.asked, entry.deadline, entry.assignee
-                _memo(step).open_question(
-                    Ask(entry.key, entry.question, value, *facts, suggestion, entry.expects, entry.form)
-                )
-            case Called():
-                _memo(step).tool_calls.append(entry.call)
-                if entry.call.status == "done":
-                    _memo(step).results[entry.key] = freeze(entry.result, entry.call.tool, {})
+            case _:
+                remember(step, entry)
 
     def _subgraph(self, outer: _Graph, name: str) -> _Graph:
         if name not in outer.inner:
@@ -308,17 +300,35 @@ def _split(step_id: str) -> tuple[str, str]:
     return step_id[:cut], step_id[cut:]
 
 
+def remember(step: LiveStep, entry: Asked | Called) -> None:
+    """Add a question or a tool call to the memo of its step."""
+    match entry:
+        case Asked():
+            value, suggestion = (freeze(part, "the question", {}) for part in (entry.value, entry.suggestion))
+            facts = entry.asked, entry.deadline, entry.assignee
+            _memo(step).open_question(
+                Ask(entry.key, entry.question, value, *facts, suggestion, entry.expects, entry.form)
+            )
+        case Called():
+            _memo(step).tool_calls.append(entry.call)
+            if entry.call.status == "done":
+                _memo(step).results[entry.key] = freeze(entry.result, entry.call.tool, {})
+
+
 def _memo(step: LiveStep) -> Memo:
     step.memo = step.memo or Memo()
     return step.memo
 
 
-def _write(graph: _Graph, name: str, write: Any) -> Any:
-    reduces = name in graph.schema.reduced
+def frozen_writes(schema: Schema, stored: dict[str, Any], watched: Watched) -> Writes:
+    return {name: _write(name in schema.reduced, name, write, watched) for name, write in stored.items()}
+
+
+def _write(reduces: bool, name: str, write: Any, watched: Watched) -> Any:
     if type(write) is Several:
-        writes = [_write(graph, name, part) for part in write.writes]
+        writes = [_write(reduces, name, part, watched) for part in write.writes]
         return Several(writes) if reduces else writes[-1]
     if type(write) is Overwrite:
-        value = freeze(write.value, name, graph.watched)
+        value = freeze(write.value, name, watched)
         return Overwrite(value) if reduces else value
-    return freeze(write, name, graph.watched)
+    return freeze(write, name, watched)

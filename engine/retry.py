@@ -103,6 +103,11 @@ class Retry:
             "wait": lambda state: _retry_after(state.outcome.exception()) + jitter(state),
         }
 
+    def wait(self, attempt: int, error: BaseException, chance: float) -> float:
+        """The same wait, for a host that must draw `chance`, from 0 to 1, itself."""
+        most = min(seconds(self.initial) * 2.0 ** min(attempt - 1, 1000), seconds(self.max_wait))
+        return _retry_after(error) + chance * most
+
     async def after(
         self,
         failure: Exception,

@@ -47,7 +47,8 @@ class Traced:
         parent = self._parent
         fed_by = []
         if step.owner is not None:
-            parent = self._spread[step.owner][1]
+            if step.owner in self._spread:  # Not so if it was spread on another machine.
+                parent = self._spread[step.owner][1]
         elif len(step.parents) > 1:
             fed_by = [arrival.span for arrival in step.arrivals if arrival.span is not None]
         span = self._spans.start_step(step.node.name, parent, fed_by)

@@ -34,6 +34,11 @@ def accept(schema: Schema, step: LiveStep, result: Any, watched: Watched) -> Non
     if node.namespace is not None:
         writes = {node.namespace: dict(writes)}
     step.writes = writes if checked else schema.check(writes, step.values, watched, step.owner is None)
+    if schema.once:
+        check_once(schema, step, writes)
+
+
+def check_once(schema: Schema, step: LiveStep, writes: Mapping[str, Any]) -> None:
     for name in schema.once.intersection(writes):
         if name in step.values and type(writes[name]) is not Overwrite:
             earlier = history.last_writer(step.parents, name)
