@@ -59,7 +59,7 @@ def print_summary(console: Console, run: Shown) -> None:
     ]
     print_line(console, "; ".join(filter(None, facts)))
     if run.error:
-        print_line(console, f"Error: {run.error}", "red")
+        print_line(console, f"Error{f' in {run.fault}' if run.fault else ''}: {run.error}", "red")
 
 
 def print_step(console: Console, run: Shown, step: Step, *, full: bool) -> None:

@@ -72,7 +72,7 @@ function drawSummary() {
     element("div", "line", element("h1", "", `${run.graphs[0].name}: ${run.id}`), badge(run.status), whole),
     element("div", "line", ...facts),
   );
-  if (run.error) byId("summary").append(element("pre", "notice failed", run.error));
+  if (run.error) byId("summary").append(element("pre", "notice failed", run.fault && link(steps.get(run.fault)), run.fault && "  ", run.error));
   if (run.questions.length) {
     const asking = run.questions.slice(0, ITEMS_AT_FIRST).map((question) => link(steps.get(question.step)));
     const rest = run.questions.length - asking.length;
@@ -98,7 +98,7 @@ function drawGraph() {
   const names = new Map();
   drawings[scope.graph]?.querySelectorAll(".node").forEach((box, at) => {
     const node = graph.nodes[at], own = visits.get(node);
-    const status = WORST_FIRST.find((status) => own.some((step) => step.status === status));
+    const status = WORST_FIRST.find((status) => own.some((step) => has(step, status)));
     names.set(box.dataset.node, node);
     box.classList.remove(...WORST_FIRST);
     if (status) box.classList.add(status);
@@ -116,10 +116,13 @@ function drawGraph() {
   }
 }
 
+/** A map is drawn as its worst item. */
+const has = (step, status) => step.status === status || step.parts.some((part) => part.item && part.status === status);
+
 /** Goes to the node's last visit with the status that it is drawn in. The timeline lists the others. */
 function selectNode(visits, status) {
   onlyNode = visits.length > 1 ? visits : null;
-  select(visits.findLast((step) => step.status === status), true);
+  select(visits.findLast((step) => has(step, status)), true);
 }
 
 // The timeline

@@ -41,11 +41,17 @@ class Shown:
     @cached_property
     def fault(self) -> str | None:
         """The id of the step that failed the run: the innermost of those whose failure nothing handled."""
-        unhandled = {whole_of(step.id): step.id for step in self.steps if step.status == "failed" and not step.next}
-        found = None
-        while (found or "") in unhandled:
-            found = unhandled[found or ""]
-        return found
+        if self.info.status != "failed":
+            return None
+        # A map whose item fails the run is stored as cancelled.
+        unended = {step.id for step in self.steps if step.status in ("failed", "cancelled") and not step.next}
+
+        def is_unhandled(step_id: str) -> bool:
+            return not step_id or (step_id in unended and is_unhandled(whole_of(step_id)))
+
+        failed = [step for step in self.steps if step.status == "failed" and is_unhandled(step.id)]
+        failed.sort(key=lambda step: step.error != self.error)  # Parts stay before their whole.
+        return failed[0].id if failed else None
 
     def step_record(self, step: Step) -> dict[str, Any]:
         return {**jsonable(step), "chosen_values": self.chosen_values.get(step.id, {})}

@@ -120,10 +120,12 @@ def _critical(steps: Sequence[Step], parts: dict[str, list[Step]], spans: dict[s
     by_id = {step.id: step for step in steps}
     lateness: dict[str, tuple[bool, float, int]] = {}
     for position, step in enumerate(steps):
-        # A step with no times passes on those of its arrivals. Nothing waited for one that was cancelled.
+        # A step with no times passes on those of its arrivals.
         arrivals = (lateness[other][1] for other in step.after if other in lateness)
         end = spans[step.id].end if step.id in spans else max(arrivals, default=0)
-        lateness[step.id] = step.status != "cancelled", end, position
+        # Nothing waited for a step that was cancelled, unless it is a map that its own item brought down.
+        awaited = step.status != "cancelled" or any(part.status == "failed" for part in parts.get(step.id, ()))
+        lateness[step.id] = awaited, end, position
 
     def chain(whole: str) -> list[str]:
         found, candidates = [], [part.id for part in parts.get(whole, ())]
