@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUBPACKAGES := $(wildcard cli evals examples nodes tracing)
 
-.PHONY: demo serve test test-kills test-services test-llm lint bench pins
+.PHONY: demo serve test test-kills test-services test-temporal-scale bench-temporal test-llm lint bench pins
 
 demo: .venv/.fanin
 	$(BIN)/fanin demo $(ARGS)
@@ -21,6 +21,9 @@ test-kills: .venv/.test
 test-services: .venv/.test
 	$(BIN)/pytest -m services -v $(ARGS)
 
+test-temporal-scale: .venv/.test
+	FULL_SIZE=1 $(BIN)/pytest -m services tests/hosts/test_limits.py -k "long_loop or wide_map" --timeout 0 --durations 2 $(ARGS)
+
 test-llm: .venv/.test .venv/.llm
 	$(BIN)/pytest -m llm -v -s $(ARGS)
 
@@ -31,10 +34,14 @@ lint: .venv/.test
 	rm -rf build/typed && mkdir -p build/typed/fanin
 	ln -s $(abspath $(wildcard engine/*) $(SUBPACKAGES)) build/typed/fanin
 	ln -s $(abspath compat) build/typed/fanin/langgraph
+	ln -s $(abspath hosts) build/typed/fanin/temporal
 	cd build/typed && ../../$(BIN)/mypy --strict --cache-dir ../../.mypy_cache -p fanin
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
+
+bench-temporal: .venv/.test
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.temporal $(ARGS)
 
 pins: .venv/.fanin
 	$(BIN)/python -m pip install --quiet uv
@@ -52,7 +59,7 @@ pins: .venv/.fanin
 	touch $@
 
 .venv/.test: .venv/.service
-	$(INSTALL) --editable '.[llm,mcp]' --group test
+	$(INSTALL) --editable '.[llm,mcp,postgres,temporal]' --group test
 	touch $@
 
 .venv/.bench .venv/.llm: .venv/.%: .venv/.service

@@ -38,6 +38,7 @@ from .options import Stall, Wait
 from .reducers import Overwrite, append, last, merge, once
 from .retry import Retry
 from .run import Run
+from .stores.postgres import PostgresStore
 from .stores.sqlite import MemoryStore, SQLiteStore
 from .stores.store import Store
 from .stream import Stream
@@ -73,6 +74,7 @@ __all__ = [
     "NotFound",
     "Overloaded",
     "Overwrite",
+    "PostgresStore",
     "Question",
     "QuestionExpired",
     "Retry",

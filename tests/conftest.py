@@ -1,9 +1,10 @@
 import asyncio
+import itertools
 
 import pytest
 from hypothesis import settings
 
-from fanin import MemoryStore, SQLiteStore
+from fanin import MemoryStore, PostgresStore, SQLiteStore
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -14,13 +15,37 @@ def anyio_backend():
     return "asyncio"
 
 
-@pytest.fixture(params=["memory", "sqlite"])
-async def store(request, tmp_path):
-    if request.param == "memory":
-        yield MemoryStore()
-    else:
-        async with SQLiteStore(tmp_path / "runs.db") as store:
-            yield store
+@pytest.fixture(scope="session")
+def postgres():
+    from kit.postgres import Postgres
+
+    with Postgres() as server:
+        yield server
+
+
+@pytest.fixture(params=["memory", "sqlite", pytest.param("postgres", marks=pytest.mark.services)])
+def new_store(request, tmp_path):
+    """Makes empty stores of one kind, not yet open."""
+    if request.param == "postgres":
+        server = request.getfixturevalue("postgres")
+        return lambda: PostgresStore(server.new_store())
+    paths = (tmp_path / f"runs{number or ''}.db" for number in itertools.count())
+    return MemoryStore if request.param == "memory" else lambda: SQLiteStore(next(paths))
+
+
+@pytest.fixture
+async def store(new_store):
+    async with new_store() as store:
+        yield store
+
+
+@pytest.fixture(params=["sqlite", pytest.param("postgres", marks=pytest.mark.services)])
+def replica(request, tmp_path):
+    """Makes stores, not yet open, that all hold the same runs."""
+    if request.param == "sqlite":
+        return lambda: SQLiteStore(tmp_path / "runs.db")
+    url = request.getfixturevalue("postgres").new_store()
+    return lambda: PostgresStore(url)
 
 
 @pytest.fixture

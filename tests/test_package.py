@@ -12,7 +12,7 @@ import fanin
 from kit.runs import output_of
 
 ROOT = Path(__file__).parents[1]
-LAYERS = ["tracing", "engine", "nodes", "compat", "evals", "examples", "cli"]
+LAYERS = ["tracing", "engine", "nodes", "compat", "hosts", "evals", "examples", "cli"]
 
 
 def imports(file):
@@ -31,7 +31,7 @@ def ours(file):
     for name in imports(file):
         top, second, *_ = [*name.split("."), ""]
         if top == "fanin":
-            second = {"langgraph": "compat"}.get(second, second)
+            second = {"langgraph": "compat", "temporal": "hosts"}.get(second, second)
             yield second if second in LAYERS else "engine", second
 
 
@@ -66,7 +66,17 @@ def test_each_room_of_the_engine_keeps_to_its_job(modules, barred):
 
 def test_importing_fanin_loads_no_extra_and_no_command_line():
     loaded = set(output_of("import sys, fanin, fanin.tracing; print(*sys.modules)").split())
-    assert not loaded & {"typer", "rich", "pydantic", "opentelemetry.sdk", "grpc", "openai", "mcp", "fanin.cli"}
+    assert not loaded & {
+        "asyncpg",
+        "typer",
+        "rich",
+        "pydantic",
+        "opentelemetry.sdk",
+        "grpc",
+        "openai",
+        "mcp",
+        "fanin.cli",
+    }
 
 
 def test_the_wheel_holds_one_package_and_its_demo_runs_outside_the_checkout(tmp_path):

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from collections.abc import Collection, Container
 
-from ..errors import BadInput, RunBusy
 from ..tracing.records import RunStatus
 from .sql import AMONG, Database, log_range
+from .store import built_on, busy
 
 BATCH = 500
 """How many runs are looked at in one transaction, so that live runs can commit in between."""
@@ -42,10 +42,10 @@ def remove(database: Database, run_id: str | None, thread: str | None, graph: st
         ).fetchall()
         for _, name, status, owner, *place in rows:
             if status == "running" and (name in live or database.owner.is_other_alive(owner)):
-                raise RunBusy(f"Run {name!r} is being run. Cancel it first.", name)
+                raise busy(name)
             later = "SELECT 1 FROM runs WHERE thread = ? AND graph = ? AND turn > ?"
             if run_id and status == "done" and database.execute(later, place).fetchone():
-                raise BadInput(f"Later runs of the thread {place[0]!r} build on {name!r}. Delete the whole thread.")
+                raise built_on(name, place[0])
         for place in {(row[4], row[5]) for row in rows if row[4] is not None}:
             database.execute("DELETE FROM snapshots WHERE thread = ? AND graph = ?", place)
         _delete(database, [row[0] for row in rows])

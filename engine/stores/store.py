@@ -14,7 +14,7 @@ from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING, Any, TypeVar, get_args
 
-from ..errors import BadInput, NotFound, nearest
+from ..errors import BadInput, NotFound, RunBusy, nearest
 from ..retry import Seconds, is_count, is_duration, seconds
 from ..tracing.records import Question, RunInfo, RunStatus
 from ..tracing.shape import Shape
@@ -164,6 +164,14 @@ class Store(ABC):
         page = Page(info for _, info in found[:limit])
         page.next = str(found[limit - 1][0]) if len(found) > limit else None
         return page
+
+
+def busy(run_id: str) -> RunBusy:
+    return RunBusy(f"Run {run_id!r} is being run. Cancel it first.", run_id)
+
+
+def built_on(run_id: str, thread: str) -> BadInput:
+    return BadInput(f"Later runs of the thread {thread!r} build on {run_id!r}. Delete the whole thread.")
 
 
 def _check_statuses(statuses: Collection[str]) -> None:

@@ -139,10 +139,10 @@ async def test_a_wrong_answer_is_refused_and_the_question_stays_open(hint, wrong
     assert (await app.resume("r", answer=right)).state["log"] == [repr(seen)]
 
 
-async def test_of_two_callers_who_answer_at_once_one_wins(tmp_path):
+async def test_of_two_callers_who_answer_at_once_one_wins(replica):
     ran = []
     graph = build("S>a a>b", nodes={"a": asks(), "b": ran.append})
-    async with SQLiteStore(tmp_path / "runs.db") as one, SQLiteStore(tmp_path / "runs.db") as other:
+    async with replica() as one, replica() as other:
         for number, second in enumerate([one, other] * 10):
             await graph.compile(store=one).run({}, run_id=str(number))
             answers = (graph.compile(store=store).resume(str(number), answer=1) for store in (one, second))

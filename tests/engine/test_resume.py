@@ -57,14 +57,14 @@ def everything(ran, sent, store):
     return build(text, routes, schema=Everything, nodes=nodes, options=options).compile(store=store)
 
 
-async def test_a_crash_at_every_commit_point_then_a_resume_gives_the_state_of_an_unbroken_run(store, no_task_left):
+async def test_a_crash_at_every_commit_point_then_a_resume_gives_the_state_of_an_unbroken_run(new_store, no_task_left):
     sent = []
     whole = await everything(Counted(), sent, MemoryStore()).run({})
     point = 1
     while True:
         point += 1
-        ran, again, fresh = Counted(), [], MemoryStore() if isinstance(store, MemoryStore) else None
-        async with fresh or SQLiteStore(store.path.with_name(f"{point}.db")) as used:
+        ran, again = Counted(), []
+        async with new_store() as used:
             app = everything(ran, again, used)
             with crashing(used, lambda count, changes, point=point: count == point) as crashed:
                 await app.run({}, run_id="r")
@@ -145,14 +145,14 @@ async def test_items_that_a_function_made_are_not_made_again(store):
     assert (await app.resume("r")).state["log"] == ["1", "2"]
 
 
-async def test_a_run_has_one_owner_in_this_process_and_across_stores(tmp_path):
+async def test_a_run_has_one_owner_in_this_process_and_across_stores(replica):
     started = asyncio.Event()
 
     async def hangs(state):
         started.set()
         await forever(state)
 
-    async with SQLiteStore(tmp_path / "runs.db") as one, SQLiteStore(tmp_path / "runs.db") as other:
+    async with replica() as one, replica() as other:
         graph = build("S>a", nodes={"a": hangs})
         task = asyncio.create_task(graph.compile(store=one).run({}, run_id="r"))
         await started.wait()
@@ -190,14 +190,14 @@ async def test_an_owner_that_was_taken_for_dead_can_commit_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("elsewhere", [False, True])
-async def test_a_cancelled_run_ends_for_good(tmp_path, elsewhere):
+async def test_a_cancelled_run_ends_for_good(replica, elsewhere):
     started, release = asyncio.Event(), asyncio.Event()
 
     async def slow(state):
         started.set()
         await release.wait()
 
-    async with SQLiteStore(tmp_path / "runs.db") as one, SQLiteStore(tmp_path / "runs.db") as other:
+    async with replica() as one, replica() as other:
         graph = build("S>a a>b", nodes={"a": slow})
         task = asyncio.create_task(graph.compile(store=one).run({}, run_id="r"))
         await started.wait()

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import pytest
 
-from fanin import BadInput, CannotResume, Limit, RunBusy, SQLiteStore, Wait, append, once
+from fanin import BadInput, CannotResume, Limit, RunBusy, Wait, append, once
 from kit.graphs import build
 from kit.runs import failure, forever, statuses, turns
 
@@ -30,8 +30,8 @@ async def test_a_thread_carries_its_state_from_run_to_run(store):
     assert (await app.run({"text": "k", "log": ["k"]}, thread="t", run_id=runs[-1].id)).state == runs[-1].state
 
 
-async def test_of_two_runs_at_once_on_a_thread_one_is_refused_and_no_update_is_lost(tmp_path):
-    async with SQLiteStore(tmp_path / "runs.db") as one, SQLiteStore(tmp_path / "runs.db") as other:
+async def test_of_two_runs_at_once_on_a_thread_one_is_refused_and_no_update_is_lost(replica):
+    async with replica() as one, replica() as other:
         apps = [build("S>a").compile(store=store) for store in (one, one, other)]
         done = 0
         for _ in range(15):

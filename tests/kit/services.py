@@ -68,12 +68,12 @@ def eventually(probe: Callable[[], T | None], what: str, timeout: float = 30) ->
 
 @contextmanager
 def running(
-    command: Sequence[str | Path], ready: Callable[[], object], variables: dict[str, str] | None = None
+    command: Sequence[str | Path], ready: Callable[[], object], variables: dict[str, str] | None = None, **options
 ) -> Iterator[subprocess.Popen]:
     """Start a server, wait until `ready()` is true, and stop it afterwards. A failure to start shows its log."""
     with tempfile.TemporaryFile() as log:
         process = subprocess.Popen(
-            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | (variables or {})
+            command, stdin=subprocess.DEVNULL, stdout=log, stderr=log, env=os.environ | (variables or {}), **options
         )
         try:
             started = False

@@ -1,6 +1,7 @@
 """Listing, reading without code, pruning and deleting."""
 
 import asyncio
+import contextlib
 import dataclasses
 import os
 import time
@@ -8,7 +9,7 @@ from typing import Annotated, TypedDict
 
 import pytest
 
-from fanin import BadInput, NotFound, RunFailed, SQLiteStore
+from fanin import BadInput, NotFound, PostgresStore, RunFailed, SQLiteStore
 from kit.graphs import build
 from kit.runs import returns
 
@@ -19,6 +20,28 @@ def by_title(state, ctx):
 
 async def ids(store, **query):
     return [info.id for info in await store.runs(**query)]
+
+
+@contextlib.asynccontextmanager
+async def instructions_run(store, work):
+    steps = []
+    await store._call(lambda database: database.connection.set_progress_handler(lambda: steps.append(1), 10))
+    yield
+    work.append(len(steps))
+    await store._call(lambda database: database.connection.set_progress_handler(None, 0))
+
+
+@contextlib.asynccontextmanager
+async def rows_read(store, work):
+    async def so_far(connection):  # Calls that come one at a time all get the same connection.
+        await connection.execute("SELECT pg_stat_force_next_flush()")
+        return await connection.fetchval(
+            "SELECT sum(seq_tup_read + idx_tup_fetch)::int FROM pg_stat_user_tables WHERE schemaname = current_schema()"
+        )
+
+    before = await store._call(so_far)
+    yield
+    work.append(await store._call(so_far) - before)
 
 
 async def test_runs_are_listed_by_graph_status_thread_and_time_in_pages(store):
@@ -50,15 +73,10 @@ async def test_a_page_and_a_run_cost_the_same_however_many_runs_there_are(query,
     work = []
     for count in (100, 2000):
         await asyncio.gather(*(app.run({}) for _ in range(count)))
-        steps = []
-        await store._call(
-            lambda database, steps=steps: database.connection.set_progress_handler(lambda: steps.append(1), 10)
-        )
-        await store.runs(**query)
-        await app.get("r")
-        await app.recover()
-        work.append(len(steps))
-        await store._call(lambda database: database.connection.set_progress_handler(None, 0))
+        async with (rows_read if isinstance(store, PostgresStore) else instructions_run)(store, work):
+            await store.runs(**query)
+            await app.get("r")
+            await app.recover()
     assert work[1] < work[0] * 1.6
 
 

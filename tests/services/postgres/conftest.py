@@ -1,0 +1,6 @@
+import pytest
+
+
+@pytest.fixture
+def url(postgres):
+    return postgres.new_store()
