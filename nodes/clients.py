@@ -1,0 +1,84 @@
+"""The SDK's clients: one for each event loop and endpoint, open for as long as someone holds it.
+
+Connections belong to the loop that opened them, and nothing says when a loop is about to close. So the last holder
+closes the client, and none is left for the collector.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import functools
+import ssl
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import anyio
+
+if TYPE_CHECKING:
+    from openai import AsyncOpenAI
+
+
+@dataclass(frozen=True, slots=True)
+class Endpoint:
+    base_url: str
+    api_key: str = field(repr=False)
+
+
+@dataclass(slots=True)
+class _Held:
+    client: AsyncOpenAI
+    holders: int = 0
+
+
+class Clients:
+    def __init__(self) -> None:
+        # Each key is touched by one loop's thread alone.
+        self._held: dict[tuple[asyncio.AbstractEventLoop, Endpoint], _Held] = {}
+
+    def take(self, endpoint: Endpoint) -> AsyncOpenAI:
+        key = asyncio.get_running_loop(), endpoint
+        if key not in self._held:
+            self._held[key] = _Held(_open(endpoint))
+        self._held[key].holders += 1
+        return self._held[key].client
+
+    async def release(self, endpoint: Endpoint) -> None:
+        key = asyncio.get_running_loop(), endpoint
+        self._held[key].holders -= 1
+        if not self._held[key].holders:
+            with anyio.CancelScope(shield=True):
+                await self._held.pop(key).client.close()
+
+    @contextlib.asynccontextmanager
+    async def hold(self, endpoint: Endpoint) -> AsyncIterator[AsyncOpenAI]:
+        client = self.take(endpoint)
+        try:
+            yield client
+        finally:
+            await self.release(endpoint)
+
+
+def _open(endpoint: Endpoint) -> AsyncOpenAI:
+    import openai
+
+    # Retries and timeouts are the node's. The SDK's own would multiply the first and cap the second, unseen.
+    return openai.AsyncOpenAI(
+        base_url=endpoint.base_url,
+        api_key=endpoint.api_key,
+        max_retries=0,
+        timeout=None,
+        http_client=openai.DefaultAsyncHttpxClient(verify=_trust()),
+    )
+
+
+@functools.cache
+def _trust() -> ssl.SSLContext:
+    """Reading the certificates costs far more than the rest of a client."""
+    import httpx2
+
+    return httpx2.create_ssl_context()
+
+
+clients = Clients()

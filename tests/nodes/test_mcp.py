@@ -1,0 +1,181 @@
+import asyncio
+import os
+import socket
+import sys
+import threading
+from contextlib import ExitStack
+from pathlib import Path
+
+import pytest
+
+from fanin import BadInput
+from fanin.nodes import MCPServer, ServerLost, ToolError, agent, tool
+from kit.alone import AT_ONCE, alone, made
+from kit.models import calls, says
+from kit.runs import failure, output_of
+from kit.services import eventually, free_ports, running
+
+SCRIPT = Path(__file__).parents[1] / "kit" / "mcp_server.py"
+
+
+def pids(folder):
+    return [int(line) for line in (folder / "pids").read_text().split()]
+
+
+def gone(pid):
+    try:
+        os.kill(pid, 0)
+    except ProcessLookupError:
+        return True
+    return False
+
+
+@pytest.fixture
+def stdio(tmp_path):
+    with MCPServer([sys.executable, SCRIPT, tmp_path], env={"CURRENCY": "EUR"}) as server:
+        yield server
+    assert all(map(gone, pids(tmp_path)))
+    assert "fanin-mcp" not in [thread.name for thread in threading.enumerate()]
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Each call starts the HTTP server, on the same port, and gives its URL."""
+    [port] = free_ports(1)
+
+    def listening():
+        with socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    def start():
+        stack.enter_context(running([sys.executable, SCRIPT, tmp_path, str(port)], listening, {"CURRENCY": "EUR"}))
+        return f"http://127.0.0.1:{port}/mcp"
+
+    with ExitStack() as stack:
+        yield start
+
+
+@pytest.fixture
+def http(serve):
+    with MCPServer(serve(), headers={"X-Key": "secret"}) as server:
+        yield server
+
+
+@pytest.fixture(params=["stdio", "http"])
+def server(request):
+    return request.getfixturevalue(request.param)
+
+
+async def test_many_runs_share_one_connection_and_leave_no_task(server, tmp_path, no_task_left):
+    app = alone(tool(server.tool("add"), output="sum"))
+    runs = await asyncio.gather(*(app.run({"a": n, "other": 0}) for n in range(20)))
+    assert [run.state["sum"] for run in runs] == list(range(1, 21))
+    run = await alone(tool(server.tool("orders.find"))).run({"order": "o"})
+    assert run.state == {"order": "o", "amount": 30, "currency": "EUR"}
+    assert made(run) == [("orders.find", "done")]
+    assert len(pids(tmp_path)) == 1
+    no_task_left()
+
+
+async def test_a_tools_failure_is_raised_and_not_retried(server):
+    for name, text in (("refuse", "out of stock"), ("ad", "It has: add"), ("add", "no 'a'")):
+        failed = await failure(alone(tool(server.tool(name), output="x"), retry=AT_ONCE), ToolError)
+        assert text in str(failed)
+        assert failed.run.steps[0].attempts == 1
+
+
+async def test_closing_fails_the_calls_under_way_and_the_next_one_connects_again(server, tmp_path):
+    call = asyncio.create_task(server.tool("hang").call({}))
+    await asyncio.to_thread(eventually, (tmp_path / "hanging").exists, "the call")
+    await server.aclose()
+    with pytest.raises(ServerLost):
+        await call
+    assert await server.tool("add").call({"a": 1}) == 2
+
+
+async def test_a_process_that_dies_in_a_call_is_started_again(stdio, tmp_path):
+    run = await alone(tool(stdio.tool("die_once"), output="x"), retry=AT_ONCE).run({})
+    assert run.state == {"x": "alive"}
+    assert [retry.error.partition(":")[0] for retry in run.steps[0].retries] == ["ServerLost"]
+    assert len(pids(tmp_path)) == 2
+
+
+async def test_an_http_server_that_dies_in_a_call_is_connected_again(http, serve, store):
+    app = alone(tool(http.tool("die_once"), output="x"), retry=AT_ONCE, store=store)
+    assert (await failure(app, ServerLost, run_id="r")).run.steps[0].attempts == 3
+    serve()
+    assert (await app.resume("r")).state == {"x": "alive"}
+
+
+async def test_a_bad_gateway_is_a_lost_server(http, tmp_path):
+    await http.tools()
+    (tmp_path / "down").touch()
+    with pytest.raises(ServerLost):
+        await http.tool("add").call({"a": 1})
+
+
+async def test_a_call_has_a_timeout(serve):
+    async with MCPServer(serve(), headers={"X-Key": "secret"}, timeout=3) as server:
+        await server.tools()
+        with pytest.raises(TimeoutError, match="3 s"):
+            await server.tool("hang").call({})
+
+
+async def test_a_node_that_times_out_while_connecting_does_not_spoil_the_connection(stdio, tmp_path):
+    node = tool(stdio.tool("add"), output="sum")
+    await failure(alone(node, timeout=0.01), TimeoutError, {"a": 1})
+    assert (await alone(node).run({"a": 1})).state["sum"] == 2
+    assert len(pids(tmp_path)) == 1
+
+
+def test_one_connection_serves_several_loops_and_run_sync(stdio, tmp_path):
+    app = alone(tool(stdio.tool("add"), output="sum"))
+    runs = [asyncio.run(app.run({"a": 1})), asyncio.run(app.run({"a": 2})), app.run_sync({"a": 3})]
+    assert [run.state["sum"] for run in runs] == [2, 3, 4]
+    assert len(pids(tmp_path)) == 1
+
+
+async def test_a_command_that_never_answers_is_given_up_and_ended(tmp_path):
+    async with MCPServer(["sh", "-c", "echo $$ > pids; exec sleep 100"], cwd=tmp_path, timeout=0.5) as server:
+        with pytest.raises(ServerLost, match="no answer"):
+            await server.tools()
+    assert gone(*pids(tmp_path))
+
+
+async def test_a_command_that_does_not_exist_is_not_retried(tmp_path):
+    async with MCPServer([tmp_path / "missing"]) as server:
+        failed = await failure(alone(tool(server.tool("a")), retry=AT_ONCE), ToolError)
+    assert failed.run.steps[0].attempts == 1
+
+
+@pytest.mark.parametrize("then", ["", "del server; gc.collect(); thread.join()"])
+def test_a_server_that_is_never_closed_ends_when_it_is_dropped_or_at_exit(tmp_path, then):
+    code = f"""
+        import asyncio, gc, threading
+        from fanin.nodes import MCPServer
+        server = MCPServer([sys.executable, *sys.argv[1:]])
+        print(asyncio.run(server.tool("add").call({{"a": 1}})))
+        [thread] = [thread for thread in threading.enumerate() if thread.name == "fanin-mcp"]
+        {then}
+    """
+    assert output_of(code, SCRIPT, tmp_path) == "2"
+    assert gone(*pids(tmp_path))
+
+
+async def test_an_agent_uses_a_servers_tools_through_its_death(stdio, llm):
+    first = calls(("orders_find", {"order": "o"}), ("refuse", {}))
+    model = llm.will(first, calls(("die_once", {})), says({"a": 1}))
+    await alone(agent("p", tools=[stdio], output_fields=["a"], model=model), retry=AT_ONCE).run({})
+    found, refused, survived = llm.shown()
+    assert (found, survived) == ('{"amount": 30, "currency": "EUR"}', "alive")
+    assert "out of stock" in refused
+    assert llm.requests[0]["tools"][0]["function"]["description"] == "Add two numbers."
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"target": "python server.py"}, {"target": []}, {"headers": {"a": "b"}}, {"timeout": 0}],
+)
+def test_bad_arguments_are_refused(options):
+    with pytest.raises(BadInput):
+        MCPServer(**{"target": ["server"], **options})
