@@ -66,7 +66,7 @@ async def run_router(
         raise BadInput(f"{node!r} has no router.")
     name = "start" + _AGAIN if node == START else real.name
     small.add_node(name, nothing)
-    targets = []
+    targets: list[str] = []
     for router in real.routers:
         assert router.fn is not None
         small.add_conditional_edges(name, router.fn.fn, labels := _labels(real, router))

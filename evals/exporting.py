@@ -24,6 +24,12 @@ async def export_case(store: Store, run_id: str, *, tool_results: bool = False, 
     run, [shape, *_] = await store.get(run_id), await store.shape(run_id)
     if run.status not in SETTLED:
         raise BadInput(f"Run {run_id!r} is {run.status}, so it has no result to expect.")
+    inherited = await recording.thread_state(store, run)
+    if custom := [name for name in inherited or () if shape.fields.get(name) == "custom"]:
+        raise BadInput(
+            f"Run {run_id!r} inherits {custom[0]!r} from its thread, and that has a custom reducer, so its value is not"
+            " known without the graph's code. A shadow run can replay it."
+        )
     show = run.redactor.value if masked else jsonable
     outcomes, replies = recording.outcomes(run), recording.replies(run)
     marks = [text for one in outcomes for text in (one.key, one.receipt) if text]
@@ -39,19 +45,25 @@ async def export_case(store: Store, run_id: str, *, tool_results: bool = False, 
     }
     confirmed = {one.key: one.operation for one in outcomes if one.status == "confirmed"}
     optional = {
-        "thread_state": show(await recording.thread_state(store, run)),
+        "thread_state": show(inherited),
         "answers": answers,
         "tool_results": [{**call, "result": show(call["result"])} for call in _calls(run)] if tool_results else [],
         "faults": [*_step_faults(run), *_write_faults(outcomes), *expiries],
     }
+    expected: dict[str, Any] = {
+        "expected_path": recording.path_to_the_end(run),
+        "expected_state": state,
+        "expected_writes": [{"operation": operation} for operation in confirmed.values()],
+    }
+    if recording.was_cut_off(run):
+        failed = [place_of(step.id) for step in run.steps if step.status == "failed"]
+        expected = {"expected_path": {"includes": failed}} if failed else {}
     return {
         "case_id": run.id,
         "input": show(run.input),
         **{key: value for key, value in optional.items() if value},
         "expected_status": run.status,
-        "expected_path": run.path,
-        "expected_state": state,
-        "expected_writes": [{"operation": operation} for operation in confirmed.values()],
+        **expected,
     }
 
 

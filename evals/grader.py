@@ -32,8 +32,8 @@ class Grader:
     """Runs cases through `graph`, each on a store of its own in memory, with no backoff waits.
 
     `make_deps()` is called for each case. `checks` are the Python checks that cases may name, `always` are checks for
-    every case, in the form that a case would give them, and `judge` is the model for checks by a model. Write nodes send
-    nothing unless `send_writes`; all other code runs for real. A run fails after `timeout` seconds.
+    every case, in the form that a case would give them, and `judge` is the model for checks by a model. Write nodes
+    send nothing unless `send_writes`; all other code runs for real. A run fails after `timeout` seconds.
     """
 
     def __init__(

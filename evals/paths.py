@@ -105,7 +105,9 @@ class _Walker:
         last = next(reversed(self._walked.values()))
         before_ready = {parent for step in ready for parent in self._parents(step)}
         near = [step for step in reversed(deciders) if step.id in {last.id, *self._parents(last), *before_ready}]
-        passed_over = [step for step in near if self._could_have_chosen(step, wanted)]
+        # What could follow from the last step is no branch that an earlier one left out.
+        beside = [name for name in wanted if all(name != node.name for node in self._nodes[last.node].successors())]
+        passed_over = [step for step in near if self._could_have_chosen(step, wanted if step is last else beside)]
         strayed = [step for step in near if step.id in before_ready]
         wrong = next(iter(passed_over + strayed), None)
         right = len(deciders) - (wrong is not None)

@@ -9,7 +9,7 @@ import inspect
 from collections.abc import AsyncIterator, Callable, Coroutine, Mapping
 from typing import Any, NamedTuple
 
-from fanin import END, START, App, BadAnswer, BadInput, Overwrite, Run, RunFailed, StateGraph, Store
+from fanin import END, START, App, BadAnswer, BadInput, FaninError, Overwrite, Run, RunFailed, StateGraph, Store
 
 from ..plan import Plan
 from ..tracing.errors import describe
@@ -37,6 +37,8 @@ async def fresh_deps(make: MakeDeps) -> AsyncIterator[Any]:
                 deps = await stack.enter_async_context(deps)
             elif isinstance(deps, contextlib.AbstractContextManager):
                 deps = stack.enter_context(deps)
+        except FaninError:
+            raise
         except Exception as error:
             raise BadInput(f"The deps could not be made: {describe(error)}") from error
         yield deps

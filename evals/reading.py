@@ -42,6 +42,7 @@ class Reader:
         self._outline = outline
         self._checks = checks
         self._judge = judge
+        self._in_thread = False
 
     def case(self, value: Any) -> Case:
         given = self._record(value, (), "A case", KEYS, needed=("case_id", "input"))
@@ -62,6 +63,7 @@ class Reader:
             "expected_writes": self._each(self._write),
             "checks": self._each(self.check),
         }
+        self._in_thread = "thread_state" in given
         parts: dict[str, Any] = {"case_id": "", "input": {}}
         parts |= {key: readers[key](value, (key,)) for key, value in given.items() if key in readers}
         return Case(file=str(self._source.path), line=self._source.lines.get(()), **parts)
@@ -112,9 +114,10 @@ class Reader:
     def _node(self, value: Any, where: Where) -> str:
         return str(self._one_of(value, where, "a node of the graph", self._outline.nodes))
 
-    def _has_field(self, name: str, where: Where) -> bool:
-        if not (known := self._outline.schema.has(name)):
-            self._report(where, f"The state has no field {name[:80]!r}. {nearest(name, self._outline.schema.fields)}")
+    def _has_field(self, name: str, where: Where, node: str | None = None) -> bool:
+        schema = self._outline.schema if node is None else self._outline.plans[node].schema
+        if not (known := schema.has(name)):
+            self._report(where, f"The state has no field {name[:80]!r}. {nearest(name, schema.fields)}")
         return known
 
     # The script
@@ -134,7 +137,7 @@ class Reader:
                 self._outline.schema.begin(fields, Values(), {})
             except BadWrite as error:
                 # A field that is missing may come from the thread.
-                if error.field in fields or ("thread_state",) not in self._source.lines:
+                if error.field in fields or not self._in_thread:
                     self._report((*where, error.field) if error.field else where, f"The input {error.args[0]}")
         return fields
 
@@ -149,6 +152,8 @@ class Reader:
         for node, writes in self._mapping(value, where).items():
             if self._node(node, (*where, node)) in self._outline.nodes:
                 results[node] = self._outline.typed(self._mapping(writes, (*where, node)), node)
+                for name in results[node] if self._outline.nodes[node].namespace is None else ():
+                    self._has_field(name, (*where, node, name), node)
         return results
 
     def _tool_result(self, value: Any, where: Where) -> ToolResult:

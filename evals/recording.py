@@ -9,6 +9,7 @@ from fanin import Run, Step, Store
 
 from ..frozen import thaw
 from ..schema import Values
+from .outline import is_outermost
 
 
 class Reply(NamedTuple):
@@ -37,6 +38,17 @@ async def thread_state(store: Store, run: Run[Any]) -> dict[str, Any] | None:
         return None
     state: dict[str, Any] = thaw(Values(run._past.base or {}))
     return state
+
+
+def was_cut_off(run: Run[Any]) -> bool:
+    """Whether a failure cancelled other branches. How far those had come was a matter of timing."""
+    return run.status == "failed" and any(step.status == "cancelled" for step in run.steps)
+
+
+def path_to_the_end(run: Run[Any]) -> list[str]:
+    """With the steps that are paused, or have failed the run."""
+    steps = [step for step in run.steps if is_outermost(step.id) and step.status != "skipped"]
+    return [*run.path, *(step.node for step in steps[len(run.path) :] if step.status in ("paused", "failed"))]
 
 
 def replies(run: Run[Any]) -> list[Reply]:

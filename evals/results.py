@@ -41,7 +41,7 @@ class CaseResult:
     differences: Sequence[Difference]
     """In the order of their steps."""
     writes: Sequence[Mapping[str, Any]] = ()
-    usage: Usage = Usage()
+    usage: Usage = field(default_factory=Usage)
     seconds: float = 0.0
     shares: Mapping[str, Share] = field(default_factory=dict, repr=False)
     """What it adds to each metric."""

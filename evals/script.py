@@ -43,6 +43,8 @@ class Script(Stage):
         for place, left in self._answers.items():
             if left:
                 yield f"{repr(place) if place else 'The run'} asked for {len(left)} fewer answers than the case has."
+        for node, tool in dict.fromkeys((given.node, given.tool) for given in self._tool_results):
+            yield f"{node!r} made no call of {tool!r} for a result that the case has."
 
     def answer(self, question: Question) -> tuple[Any] | None:
         self.asked = True

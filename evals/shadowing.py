@@ -86,8 +86,9 @@ async def shadow(
             except FaninError as error:
                 return Comparison(run_id, [Difference("status", old.redactor.text(f"It could not start: {error}"))])
         new, failed_at = played.run, played.failure.step_id if played.failure else None
-        found = [*stage.refused, *_status(old, new, failed_at), *_state(old, new, ignore)]
-        found += *_path(old, new, outline), *_writes(old, new)
+        found = [*stage.refused, *_status(old, new, failed_at)]
+        if old.status != new.status or not any(map(recording.was_cut_off, (old, new))):
+            found += *_state(old, new, ignore), *_path(old, new, outline), *_writes(old, new)
         found += [Difference("script", played.refusal)] if played.refusal else []
         found = [Difference(one.kind, old.redactor.text(one.message), one.step) for one in found]
         writes = [
@@ -141,7 +142,7 @@ def _status(old: Run[Any], new: Run[Any], failed_at: str | None) -> Iterator[Dif
 
 
 def _path(old: Run[Any], new: Run[Any], outline: Outline) -> Iterator[Difference]:
-    if finding := walk(ExactPath([[node] for node in old.path]), new, outline).finding:
+    if finding := walk(ExactPath([[node] for node in recording.path_to_the_end(old)]), new, outline).finding:
         yield Difference("path", *finding)
 
 

@@ -53,7 +53,6 @@ class Trial:
 
     def duplicates(self) -> Iterator[tuple[Write, str]]:
         """Each write that should not have been made again, with how it came to be."""
-        expected = self.case.expected_writes
         keys: set[str] = set()
         made: dict[tuple[str, str, str], list[Any]] = {}
         earlier: list[Write] = []
@@ -68,13 +67,18 @@ class Trial:
                     yield write, "under another key, when the input was submitted again"
             elif write.run_id != self.run.id:
                 earlier.append(write)
-            elif expected is not None and write.operation not in {wanted.operation for wanted in expected}:
-                if any(
-                    other.operation == write.operation and same(other.arguments, write.arguments) for other in earlier
-                ):
-                    yield write, "under another key, after an earlier input"
+            elif not self._is_expected(write) and any(_alike(write, other) for other in earlier):
+                yield write, "under another key, after an earlier input"
             keys.add(write.key)
             by_its_step.append(write.arguments)
+
+    def _is_expected(self, write: Write) -> bool:
+        expected = self.case.expected_writes
+        return expected is None or any(wanted.operation == write.operation for wanted in expected)
+
+
+def _alike(one: Write, other: Write) -> bool:
+    return one.operation == other.operation and same(one.arguments, other.arguments)
 
 
 async def try_case(case: Case, outline: Outline, deps: Any, send_writes: bool, timeout: float | None) -> Trial:
@@ -93,8 +97,8 @@ async def try_case(case: Case, outline: Outline, deps: Any, send_writes: bool, t
     if any(write.operation in case.idempotent for write in outbox.writes):
         # It finds the world as the first run did, like a request that arrives twice: only the key can stop it.
         outbox.send = False
-        expiries = [fault for fault in case.faults if fault.kind == "no_answer"]
-        again = Script(replace(case, faults=expiries, tool_results=()), outline, outbox, run.results)
+        faults = [fault for fault in case.faults if fault.kind != "crash" and not outline.nodes[fault.node].outside]
+        again = Script(replace(case, faults=faults, tool_results=()), outline, outbox, run.results)
         await play(again, store, case.input, run_id=REPEAT_ID, **options)
     failed_at = failure.step_id if failure else None
     return Trial(case, run, outbox.writes, deps, seconds, script.asked, bool(script.struck), failed_at, problems)
