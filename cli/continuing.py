@@ -16,7 +16,7 @@ from .loading import Deps, Functions, Graph, Servers, open_deps, open_graph, rai
 from .options import Db, Json, RunId
 from .printing import print_json
 from .run_text import print_run
-from .running import _own_stdout, _safe_warnings, listing_problems
+from .running import listing_problems, own_stdout, safe_warnings
 from .stored import read_run, shown
 from .terminal import CommandError, open_console, reporting_errors
 
@@ -140,8 +140,8 @@ def _go_on(
                     raise CommandError(redactor.text(str(error))) from error
             return shown(await read_run(store, run.id)), run.redactor.text(redactor.text(why))
 
-    with _own_stdout() if as_json else nullcontext(sys.stdout) as stdout:
-        with listing_problems(), _safe_warnings():
+    with own_stdout() if as_json else nullcontext(sys.stdout) as stdout:
+        with listing_problems(), safe_warnings():
             run, why = anyio.run(work)
         with redirect_stdout(stdout):
             if as_json:

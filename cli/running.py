@@ -1,4 +1,4 @@
-"""`fanin check` and `fanin run`, and how any command that runs steps reports the outcome."""
+"""`fanin check` and `fanin run`, and what any command that runs steps needs."""
 
 import json
 import logging
@@ -6,14 +6,15 @@ import os
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
-from pathlib import Path
+from dataclasses import replace
 from typing import Any, TextIO
 
 import anyio
 import typer
 
-from fanin import GraphError, Run, RunFailed, SQLiteStore
+from fanin import GraphError, Run, RunFailed
 
+from .database import open_store
 from .loading import open_deps, open_graph, raised_at, read_json
 from .terminal import CommandError, open_console, plain
 from .timeline import print_timeline, print_writes
@@ -30,7 +31,7 @@ def check_graph(graph: str, *, functions: Sequence[str] | None, mcp: Sequence[st
         open_console().print(plain(f"{graph} has no problems."), soft_wrap=True)
         return
     problems = []
-    with _own_stdout() as stdout:
+    with own_stdout() as stdout:
         try:
             anyio.run(check)
         except GraphError as error:
@@ -47,7 +48,7 @@ def run_graph(
     input: str,
     run_id: str | None,
     thread: str | None,
-    db: Path,
+    db: str,
     functions: Sequence[str] | None,
     mcp: Sequence[str] | None,
     deps: str | None,
@@ -59,7 +60,11 @@ def run_graph(
         raise CommandError('--input must be a JSON object, such as {"text": "I cannot log in"}.')
 
     async def work() -> Run[Any]:
-        async with open_graph(graph, functions, mcp) as app, SQLiteStore(db) as store, open_deps(deps) as handed:
+        async with (
+            open_graph(graph, functions, mcp) as app,
+            open_store(db, create=True) as store,
+            open_deps(deps) as handed,
+        ):
             return await app.using(store=store).run(fields, run_id=run_id, thread=thread, deps=handed)
 
     report(work, as_json=as_json)
@@ -70,14 +75,14 @@ def report(work: Callable[[], Awaitable[Run[Any]]], *, as_json: bool) -> None:
 
     def outcome() -> tuple[Run[Any], str]:
         try:
-            with listing_problems(), _safe_warnings():
+            with listing_problems(), safe_warnings():
                 run = anyio.run(work)
         except RunFailed as error:
-            return error.run, f"{error}{raised_at(error.__cause__)}"
+            return error.run, error.run.redactor.text(f"{error}{raised_at(error.__cause__)}")
         return run, f"Run {run.id} is {run.status}."
 
     if as_json:
-        with _own_stdout() as stdout:
+        with own_stdout() as stdout:
             run, why = outcome()
             print(json.dumps(run.record(), indent=2), file=stdout)
     else:
@@ -101,7 +106,7 @@ def listing_problems() -> Iterator[None]:
 
 
 @contextmanager
-def _own_stdout() -> Iterator[TextIO]:
+def own_stdout() -> Iterator[TextIO]:
     """Standard output, for the block alone. What nodes and their child processes print goes to standard error."""
     stdout = sys.stdout
     if stdout is sys.__stdout__:
@@ -122,7 +127,7 @@ class _Warnings(logging.Handler):
 
 
 @contextmanager
-def _safe_warnings() -> Iterator[None]:
+def safe_warnings() -> Iterator[None]:
     logger, handler = logging.getLogger("fanin"), _Warnings(logging.WARNING)
     logger.addHandler(handler)
     try:
@@ -132,15 +137,25 @@ def _safe_warnings() -> Iterator[None]:
 
 
 def _print_run(run: Run[Any]) -> None:
-    console, record = open_console(), run.record()
+    console, mask = open_console(), run.redactor
+    record = {key: mask.value(value) for key, value in run.record().items() if key in ("final_state", "questions")}
+    steps = [
+        replace(
+            step,
+            writes=mask.value(step.writes),
+            error=step.error and mask.text(step.error),
+            retries=[retried._replace(error=mask.text(retried.error)) for retried in step.retries],
+        )
+        for step in run.steps
+    ]
 
     def shown(value: Any) -> str:
         return json.dumps(value, ensure_ascii=False)
 
     console.print("Timeline", style="bold")
-    print_timeline(console, run.steps)
+    print_timeline(console, steps)
     console.print("\nWrites", style="bold")
-    print_writes(console, run.steps)
+    print_writes(console, steps)
     console.print("\nState", style="bold")
     for field, value in record["final_state"].items():
         console.print(plain(field, "cyan"), "=", plain(shown(value)), soft_wrap=True)

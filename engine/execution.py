@@ -364,4 +364,5 @@ def _items(step: LiveStep, items: Any, source: str) -> list[Any]:
         items = list(islice(items, MAX_ITEMS + 1))
     if len(items) > MAX_ITEMS:
         raise BadRoute(f"each= of {step.node.name!r} got more than {MAX_ITEMS:,} items from {source}. Give it batches.")
-    return items
+    checked: list[Any] = items
+    return checked

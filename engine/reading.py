@@ -310,6 +310,8 @@ def remember(step: LiveStep, entry: Asked | Called) -> None:
                 Ask(entry.key, entry.question, value, *facts, suggestion, entry.expects, entry.form)
             )
         case Called():
+            if entry.usage is not None:
+                _memo(step).usage = Usage(*entry.usage)
             _memo(step).tool_calls.append(entry.call)
             if entry.call.status == "done":
                 _memo(step).results[entry.key] = freeze(entry.result, entry.call.tool, {})

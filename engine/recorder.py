@@ -115,7 +115,7 @@ class Recorder:
 
     def called(self, prefix: str, step: LiveStep, call: ToolCall, key: str, result: Any) -> None:
         result = self._codec.tag_field(f"the result of {call.tool}", result)
-        self._add(Called(prefix + step.id, _after(step), call, key, result))
+        self._add(Called(prefix + step.id, _after(step), call, key, result, _usage(step)))
 
     def raced(self, prefix: str, decision: Decision) -> None:
         winners, dropped = ([step.id for step in steps if step.visit] for steps in (decision.winners, decision.dropped))
@@ -148,8 +148,7 @@ class Recorder:
             entry.error = describe(step.error)
         if step.retries:
             entry.retries = [(error, delay) for error, delay in step.retries]
-        if step.memo is not None:
-            entry.usage = step.memo.usage.input_tokens, step.memo.usage.output_tokens, step.memo.usage.cost
+        entry.usage = _usage(step)
 
     async def end(self, standing: Standing, error: str | None, trace_id: str | None, past: Past | None) -> None:
         """Record the run's end, once, and wait for the commit even if cancelled."""
@@ -177,6 +176,11 @@ class Recorder:
                 f"wrote {len(data):,} bytes, and a step may store {MAX_ENTRY_BYTES:,}. Keep large data elsewhere."
             )
         self.journal.pending.entries.append(data)
+
+
+def _usage(step: LiveStep) -> tuple[int, int, float] | None:
+    usage = None if step.memo is None else step.memo.usage
+    return None if usage is None else (usage.input_tokens, usage.output_tokens, usage.cost)
 
 
 def _after(step: LiveStep) -> list[str]:

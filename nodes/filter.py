@@ -16,6 +16,8 @@ from uuid import UUID
 from fanin import BadInput, BadWrite, NodeSpec, Overwrite
 from fanin.tracing.redaction import PATTERNS, mask
 
+from .views import seen
+
 _NO_TEXT = (int, float, Decimal, UUID, date, time, timedelta, Enum, type(None))
 
 
@@ -38,7 +40,7 @@ def filter(
     patterns = {phrase: _pattern(phrase) for phrase in phrases}
 
     async def run(state: Any) -> dict[str, Any]:
-        values = state if isinstance(state, Mapping) else vars(state)
+        values = seen(state)
         texts: list[str] = []
         writes: dict[str, Any] = {}
 
@@ -50,8 +52,8 @@ def filter(
             if name in values and (masked := _mapped(values[name], clean, name)) != values[name]:
                 writes[name] = Overwrite(masked)
         if patterns:
-            seen = "\0".join(map(_folded, texts))
-            writes[flags] = [phrase for phrase, pattern in patterns.items() if pattern.search(seen)]
+            text = "\0".join(map(_folded, texts))
+            writes[flags] = [phrase for phrase, pattern in patterns.items() if pattern.search(text)]
         return writes
 
     return NodeSpec(run, writes=[*fields, flags] if patterns else list(fields))

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-import dataclasses
 import difflib
 import enum
 import functools
@@ -11,6 +10,8 @@ import operator
 from collections.abc import Callable, Iterable, Mapping, Set
 from decimal import Decimal
 from typing import Any
+
+from .views import seen
 
 _KINDS: dict[Any, str] = {
     type(None): "null",
@@ -68,10 +69,8 @@ def fields_of(value: Any) -> Mapping[Any, Any]:
     """Only data is reached: no property, no method, and no attribute of any other object."""
     if isinstance(value, dict | Mapping):
         return value
-    if dataclasses.is_dataclass(value):
-        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(type(value), "model_fields"):
-        return dict(vars(value))
+    if (fields := seen(value)) is not value:
+        return dict(fields)
     raise Unfit(f"{kind(value)} has no fields.")
 
 

@@ -14,6 +14,8 @@ from typing import Any, Literal
 
 from fanin import BadInput, Command, Context, FaninError, NodeSpec
 
+from .views import seen
+
 logger = logging.getLogger("fanin")
 
 FIELDS = ("idempotency_key", "write_status", "external_operation_id")
@@ -66,7 +68,7 @@ class _Write:
     idempotent: bool
 
     async def run(self, state: Any, ctx: Context) -> Command[str]:
-        fields = state if isinstance(state, Mapping) else vars(state)
+        fields = seen(state)
         key = fields[self.key] if isinstance(self.key, str) else self.key(state)
         if self.arguments is None:
             arguments = state

@@ -14,6 +14,8 @@ from typing import Any, Literal, NamedTuple
 
 from .errors import printable
 
+_NO_DATA = "fanin.no_data"
+
 RunStatus = Literal["running", "done", "paused", "failed", "stopped", "cancelled"]
 StepStatus = Literal["running", "done", "degraded", "failed", "cancelled", "skipped", "paused"]
 
@@ -126,7 +128,7 @@ class Question:
     suggestion: Any
     expects: str | None
     """The type of the answer, as text."""
-    _handoff: Callable[[], Handoff] = dataclasses.field(repr=False, compare=False)
+    _handoff: Callable[[], Handoff] = dataclasses.field(repr=False, compare=False, metadata={_NO_DATA: True})
 
     @cached_property
     def handoff(self) -> Handoff:
@@ -152,9 +154,8 @@ def jsonable(value: Any) -> Any:
     if isinstance(value, list | tuple | deque):
         return [jsonable(item) for item in value]
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        return {
-            field.name: jsonable(getattr(value, field.name, None)) for field in dataclasses.fields(value) if field.repr
-        }
+        names = (field.name for field in dataclasses.fields(value) if _NO_DATA not in field.metadata)
+        return {name: jsonable(getattr(value, name)) for name in names if hasattr(value, name)}
     if hasattr(type(value), "model_fields"):
         return jsonable(dict(value))
     return value.isoformat() if isinstance(value, date | time) else printable(str(value))

@@ -84,6 +84,8 @@ class Called(_Entry, tag=5):
     call: ToolCall
     key: str
     result: Any = None
+    usage: tuple[int, int, float] | None = None
+    """The step's so far, which a crash must not lose: the call will not be made, or reported, again."""
 
 
 class Raced(_Entry, tag=6):

@@ -274,3 +274,17 @@ async def test_a_long_run_resumes_from_its_mark_and_still_shows_all_of_itself(st
     assert run.state == {"name": "x", "count": 1000, "log": ["y", "1000"]}
     assert [step.id for step in run.steps][-3:] == ["lap#1000", "y#1", "z#1"]
     assert (len(run.path), run.usage.input_tokens) == (1002, 1000)
+
+
+async def test_what_a_recorded_call_spent_survives_a_crash(store):
+    async def node(state, ctx):
+        async def spend():
+            ctx.report(input_tokens=5)
+
+        await ctx.call("chat", spend)
+
+    app = build("S>a", nodes={"a": node}).compile(store=store)
+    with crashing(store, lambda count, changes: count == 3):
+        await app.run({}, run_id="r")
+    assert (await app.get("r")).status == "running"
+    assert (await app.resume("r")).usage.input_tokens == 5
