@@ -205,7 +205,7 @@ class Scheduler:
         try:
             parents, values = self._merge(join)
         except MergeError as error:
-            return [self._refuse(target, tuple(join.steps), error) for target in targets]
+            return [self._refuse(target, tuple(sorted(join.steps, key=join_order)), error) for target in targets]
         return [self._start(target, parents, values) for target in targets]
 
     def _merge(self, join: Join) -> tuple[tuple[LiveStep, ...], Values]:
