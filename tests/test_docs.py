@@ -13,7 +13,7 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 PROGRAMS = {
     page.name: "\n".join(blocks)
     for page in PAGES
-    if page.name != "tracing.md"
+    if page.name not in ("deployment.md", "temporal.md", "tracing.md")
     and (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
 }
 

@@ -1,0 +1,124 @@
+"""Reads a run's log from the executions of its workflow, and starts new ones."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from temporalio.api.common.v1 import Payload
+from temporalio.api.history.v1 import HistoryEvent
+from temporalio.client import (
+    Client,
+    WorkflowExecutionStatus,
+    WorkflowHandle,
+    WorkflowHistoryEventFilterType,
+    WorkflowUpdateFailedError,
+)
+from temporalio.common import WorkflowIDReusePolicy
+from temporalio.exceptions import ApplicationError, TemporalError, WorkflowAlreadyStartedError
+from temporalio.service import RPCError, RPCStatusCode
+
+from fanin.errors import NotFound
+
+from .errors import HostError
+from .messages import RUN, Log, unpack
+
+_WAKING = ("workflow_execution_update_accepted_event_attributes", "timer_fired_event_attributes")
+
+
+class Found(NamedTuple):
+    log: Log
+    execution: str | None
+    """The one that is open."""
+
+
+class Executions:
+    """Of one run."""
+
+    def __init__(self, client: Client, graph: str, run_id: str) -> None:
+        self._client = client
+        self._run_id = run_id
+        self._id = f"{graph}/{run_id}"
+
+    def handle(self, execution: str | None) -> WorkflowHandle[object, object]:
+        return self._client.get_workflow_handle(self._id, run_id=execution)
+
+    async def start(self, data: bytes, task_queue: str, *, after_failure: bool = False) -> str | None:
+        """Gives the new execution, or None if the run has one already."""
+        policies = WorkflowIDReusePolicy
+        policy = policies.ALLOW_DUPLICATE_FAILED_ONLY if after_failure else policies.REJECT_DUPLICATE
+        with self.explaining(), contextlib.suppress(WorkflowAlreadyStartedError):
+            handle = await self._client.start_workflow(
+                RUN, data, id=self._id, task_queue=task_queue, id_reuse_policy=policy
+            )
+            return handle.result_run_id
+        return None
+
+    async def latest(self, *, ask: bool = False) -> Found:
+        """Of a run that is running, the log as its execution began; or with `ask`, as a worker has it now."""
+        with self.explaining():
+            described = await self.handle(None).describe()
+            if described.status is not WorkflowExecutionStatus.RUNNING:
+                return await self._outcome(described.run_id)
+            handle = self.handle(described.run_id)
+            events = handle.fetch_history_events(page_size=50)
+            log = await self._log((await anext(events)).workflow_execution_started_event_attributes.input.payloads)
+            if log.status == "paused":
+                async for event in events:
+                    if event.WhichOneof("attributes") in _WAKING:
+                        log.status = "running"
+                        break
+            if ask and log.status == "running":
+                log = unpack(await handle.query("log", result_type=bytes))
+            return Found(log, described.run_id)
+
+    async def follow(self, execution: str | None, *, pauses: bool = True) -> Log:
+        """Wait until the run ends, or `pauses` anew."""
+        with self.explaining():
+            while True:
+                log, execution = await self._outcome(execution)
+                if execution is None or (pauses and log.status == "paused"):
+                    return log
+
+    async def closed(self, execution: str | None) -> None:
+        with self.explaining():
+            await self._outcome(execution)
+
+    async def answer(self, execution: str, update: bytes) -> bool:
+        """Gives whether the run was still waiting."""
+        with contextlib.suppress(NotFound), self.explaining(), contextlib.suppress(WorkflowUpdateFailedError):
+            await self.handle(execution).execute_update("answer", update)
+            return True
+        return False
+
+    async def _outcome(self, execution: str | None) -> Found:
+        closing = WorkflowHistoryEventFilterType.CLOSE_EVENT
+        events = self.handle(execution).fetch_history_events(wait_new_event=True, event_filter_type=closing)
+        event: HistoryEvent = await anext(events)
+        if event.HasField("workflow_execution_completed_event_attributes"):
+            return Found(await self._log(event.workflow_execution_completed_event_attributes.result.payloads), None)
+        if event.HasField("workflow_execution_continued_as_new_event_attributes"):
+            continued = event.workflow_execution_continued_as_new_event_attributes
+            return Found(await self._log(continued.input.payloads), continued.new_execution_run_id)
+        reason = event.workflow_execution_terminated_event_attributes.reason
+        if event.HasField("workflow_execution_failed_event_attributes"):
+            failure = event.workflow_execution_failed_event_attributes.failure
+            error = await self._client.data_converter.decode_failure(failure)
+            if isinstance(error, ApplicationError) and error.details:
+                return Found(unpack(error.details[0]), None)
+            reason = str(error)
+        raise HostError(f"Temporal has ended run {self._run_id!r} without an outcome: {reason or 'no reason given'}")
+
+    async def _log(self, payloads: Sequence[Payload]) -> Log:
+        [data] = await self._client.data_converter.decode(payloads, [bytes])
+        return unpack(data)
+
+    @contextlib.contextmanager
+    def explaining(self) -> Iterator[None]:
+        try:
+            yield
+        except TemporalError as error:
+            if isinstance(error, RPCError) and error.status is RPCStatusCode.NOT_FOUND:
+                raise NotFound(f"Temporal has no run {self._run_id!r}: {error}") from None
+            raise HostError(f"A request to Temporal about run {self._run_id!r} failed: {error}") from error

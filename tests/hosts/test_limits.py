@@ -1,0 +1,95 @@
+"""Long loops, wide maps and large values stay within Temporal's limits, or fail with a reason."""
+
+import os
+import random
+
+import pytest
+
+from fanin import END, RunFailed
+from fanin.temporal import TooLarge, replay
+from kit.graphs import build
+from kit.temporal import both, histories, hosting, server
+
+pytestmark = pytest.mark.services
+
+FULL = bool(os.environ.get("FULL_SIZE"))
+"""Set by `make test-temporal-scale`. Otherwise the graphs are small, and the server asks for short histories."""
+LAPS, ITEMS = (10_000, 5000) if FULL else (40, 100)
+
+
+@pytest.fixture(scope="module")
+def address():
+    short = {"limit.historyCount.suggestContinueAsNew": 100, "history.workflowIdReuseMinimalInterval": '"0s"'}
+    with server(**({} if FULL else short)) as address:
+        yield address
+
+
+def noise(size):
+    return random.Random(size).randbytes(size)
+
+
+async def test_long_loop_spans_several_histories(temporal):
+    graph = build(
+        "S>a a?a,E",
+        {"a": lambda state: "a" if state["laps"] < LAPS else END},
+        schema=dict,
+        nodes={"a": lambda state: {"laps": state["laps"] + 1}},
+        options={"a": {"max_visits": LAPS}},
+    )
+    run = await both(temporal, graph, {"laps": 0})
+    assert len(run.path) == LAPS
+    recorded = await histories(temporal, "graph", run.id)
+    assert len(recorded) > 2
+    await replay(graph.compile(), recorded[1])
+
+
+async def test_wide_map_does_not_repeat_the_state_for_each_item(temporal):
+    async def item(state, number):
+        return {"log": [state["title"][number]]}
+
+    graph = build("S>m m>z", nodes={"m": item}, options={"m": {"each": "items"}})
+    title = noise(50_000).hex()
+    run = await both(temporal, graph, {"title": title, "items": list(range(ITEMS))})
+    assert "".join(run.state["log"]) == title[:ITEMS] + "z"
+    recorded = await histories(temporal, "graph", run.id)
+    assert len(recorded) > 1
+    assert sum(event.ByteSize() for history in recorded for event in history.events) < ITEMS * len(title) / 10
+
+
+async def test_history_may_end_inside_subgraphs_and_beside_a_question(temporal):
+    inner = build("S>a a?a,E", {"a": ["a"] * 9 + ["E"]}).compile()
+    nodes = {"m": inner, "q": lambda state, ctx: ctx.ask("?")}
+    run = await both(temporal, build("S>m,q", nodes=nodes, options={"m": {"each": lambda state: [{}] * 4}}))
+    assert (run.status, run.state["log"]) == ("paused", ["a"] * 40)
+
+
+def writing(name, value):
+    return lambda state: {name: value}
+
+
+@pytest.mark.parametrize(
+    ("text", "nodes", "reason"),
+    [
+        ("S>a", {"a": writing("a", bytes(3_000_000))}, "What 'a' wrote takes 3,000,"),
+        ("S>a,b a+b>j", {name: writing(name, bytes(1_100_000)) for name in "ab"}, "The state that 'j#1' sees takes"),
+        ("S>a a>b", {"a": writing("x", noise(1_100_000)), "b": writing("x", noise(1_100_001))}, "The compressed log"),
+    ],
+    ids=["a write", "a state", "a log"],
+)
+async def test_what_is_too_large_fails_the_run(temporal, text, nodes, reason):
+    async with hosting(temporal, build(text, schema=dict, nodes=nodes).compile()) as client:
+        with pytest.raises(RunFailed, match=reason) as failed:
+            await client.run({})
+        assert isinstance(failed.value.__cause__, TooLarge)
+        assert (await client.get(failed.value.run.id)).status == "failed"
+
+
+async def test_input_or_answer_that_is_too_large_is_refused(temporal):
+    app = build("S>a", schema=dict, nodes={"a": lambda state, ctx: {"a": ctx.ask("?")}}).compile()
+    async with hosting(temporal, app) as client:
+        with pytest.raises(TooLarge, match="The input takes"):
+            await client.run({"a": bytes(3_000_000)})
+        run = await client.run({})
+        with pytest.raises(TooLarge, match="The answer takes"):
+            await client.resume(run.id, answer=bytes(3_000_000))
+        assert (await client.resume(run.id, answer=1)).state == {"a": 1}

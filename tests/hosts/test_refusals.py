@@ -1,0 +1,64 @@
+"""What is refused before Temporal is asked anything, and what needs no server."""
+
+import httpx
+import pytest
+
+from fanin import BadInput, GraphError, Limit, Retry, Retryable
+from fanin.temporal import Client, Worker
+from fanin.temporal.failures import error_of, failure_of
+from fanin.tracing.errors import describe
+from kit.graphs import build
+
+APP = build("S>a", options={"a": {"task_queue": "gpu"}}).compile()
+
+
+async def test_local_run_ignores_a_task_queue():
+    assert (await APP.run({})).path == ["a"]
+    with pytest.raises(GraphError, match="task_queue=3 of 'a' must be"):
+        build("S>a", options={"a": {"task_queue": 3}}).compile()
+
+
+@pytest.mark.parametrize("side", [Worker, Client])
+def test_limits_are_refused_by_name_at_any_depth(side):
+    inner = build("S>x", options={"x": {"limit": Limit(concurrency=1)}}).compile()
+    with pytest.raises(GraphError) as refused:
+        side(build("S>a", nodes={"a": inner}).compile(limit=Limit(concurrency=1)), None)
+    entry, node = refused.value.problems
+    assert entry.startswith("'graph' was compiled with a Limit")
+    assert node.startswith("'x' has a Limit")
+
+
+async def test_threads_forks_streams_and_bad_input_are_refused():
+    client = Client(APP, None)
+    with pytest.raises(BadInput, match="A thread is not available"):
+        await client.run({}, thread="t")
+    with pytest.raises(BadInput, match="A fork is not available"):
+        client.fork("r", at="a#1")
+    with pytest.raises(BadInput, match="A stream is not available"):
+        client.stream({})
+    with pytest.raises(BadInput, match="Did you mean 'title'"):
+        await client.run({"titel": "t"})
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"), [({"only": "gpus"}, "Did you mean 'gpu'"), ({"slots": 0}, "slots"), ({"lost_after": 1}, "2")]
+)
+def test_worker_checks_its_options(options, reason):
+    with pytest.raises(BadInput, match=reason):
+        Worker(APP, None, **options)
+
+
+def status_error(status):
+    return httpx.HTTPStatusError("no", request=None, response=httpx.Response(status))
+
+
+@pytest.mark.parametrize(
+    "error",
+    [KeyError("k"), OSError(2, "gone"), Retryable("soon", after=400), Retryable(), *map(status_error, (404, 503))],
+    ids=repr,
+)
+def test_error_from_another_process_reads_and_is_judged_as_the_original(error):
+    carried = error_of(failure_of(error))
+    assert isinstance(carried, type(error))
+    assert describe(carried) == describe(error)
+    assert Retry().covers(carried) == Retry().covers(error)
