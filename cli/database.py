@@ -1,13 +1,14 @@
 """Opening the store that `--db` names."""
 
 import os
+import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
 
 import anyio
 
-from fanin import SQLiteStore, Store
+from fanin import PostgresStore, SQLiteStore, Store
 
 from .terminal import CommandError
 
@@ -19,9 +20,17 @@ _ONE_PAGE = 4096
 
 @asynccontextmanager
 async def open_store(db: str, *, create: bool = False) -> AsyncIterator[Store]:
-    """Without `create`, a store that isn't there is an error, and no file is made."""
-    if "://" in db:  # Not repeated, since it may hold a password.
-        raise CommandError("--db takes the path of a SQLite file, not a URL.")
+    """Without `create`, a store that isn't there is an error, and none is made."""
+    async with PostgresStore(db, create=create) if names_a_server(db) else _sqlite(db, create) as store:
+        yield store
+
+
+def names_a_server(db: str) -> bool:
+    """Also if it is mistyped: a path is repeated in messages, and this may hold a password."""
+    return re.search(r"://|^\s*postgres(ql)?:|:[^/]*@|password\s*=", db, re.IGNORECASE) is not None
+
+
+def _sqlite(db: str, create: bool) -> SQLiteStore:
     try:
         store = SQLiteStore(db)
         missing = not create and not _holds_something(str(store.path))
@@ -29,8 +38,7 @@ async def open_store(db: str, *, create: bool = False) -> AsyncIterator[Store]:
         raise CommandError(f"The store {db!r} cannot be used: {error}") from error
     if missing:
         raise CommandError(f"There is no store at {db!r}. Name yours with --db PATH.")
-    async with store:
-        yield store
+    return store
 
 
 def _holds_something(path: str) -> bool:

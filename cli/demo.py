@@ -17,6 +17,7 @@ from rich.text import Text
 from fanin import BadAnswer, Question, Run, SQLiteStore, tracing
 from fanin.examples.support_ticket import TYPICAL_LATENCY, Call, Desk, Fault, LocalDesk, Ticket, build_graph
 
+from .database import names_a_server
 from .terminal import CommandError, open_console, plain
 from .timeline import describe_call, print_timeline, print_writes
 
@@ -118,6 +119,8 @@ def _valid_unicode(argument: str) -> str:
 @contextmanager
 def _store_path(db: Path | None) -> Iterator[Path]:
     if db is not None:
+        if names_a_server(str(db)):
+            raise CommandError("The demo's --db takes the path of a SQLite file, not a URL.")
         yield db
         return
     with TemporaryDirectory(prefix="fanin-demo-") as folder:

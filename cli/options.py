@@ -47,7 +47,7 @@ def moment(text: str) -> float:
             ) from None
 
 
-Db = Annotated[str, typer.Option("--db", metavar="PATH", help="The store's SQLite file.")]
+Db = Annotated[str, typer.Option("--db", metavar="PATH|URL", help="The store's SQLite file, or its PostgreSQL URL.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, as `fanin runs` lists it.")]
 OfGraph = Annotated[str | None, typer.Option("--graph", metavar="NAME", help="Only the runs of this graph.")]

@@ -73,7 +73,7 @@ class Link:
                 " WHERE written < now() - interval '1 day' AND owner <> ALL (living()) FOR UPDATE SKIP LOCKED)"
             )
 
-        await self._persist(prepare, again=False)
+        await self._persist(self._writing, prepare, again=False)
         self._heart = asyncio.create_task(self._beat())
 
     async def close(self) -> None:
@@ -93,8 +93,7 @@ class Link:
 
     async def call(self, work: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Do `work(connection, *args)`, which must be safe to repeat."""
-        async with self._reading:
-            return await self._persist(lambda connection: work(connection, *args))
+        return await self._persist(self._reading, lambda connection: work(connection, *args))
 
     async def write(self, function: str, *args: Any) -> Any:
         """Call one of the store's functions exactly once.
@@ -102,18 +101,22 @@ class Link:
         Its result is committed with it, under this write's number. So a second try, after the answer to the first was
         lost, gets that result and changes nothing.
         """
-        places = ", ".join(f"${number + 3}" for number in range(len(args)))
+        places = ", ".join(f"${place + 3}" for place in range(len(args)))
         statement = f"SELECT coalesce(receipt($1, $2), keep_receipt($1, $2, {function}({places})))"
         cells = [msgspec.json.encode(arg).decode() if isinstance(arg, dict) else arg for arg in args]
-        async with self._writing:
-            number = next(self._numbers)
-            result = await self._persist(lambda connection: connection.fetchval(statement, self.owner, number, *cells))
+        number = next(self._numbers)  # The lock is fair, so writes reach the server in this order.
+        result = await self._persist(
+            self._writing, lambda connection: connection.fetchval(statement, self.owner, number, *cells)
+        )
         return msgspec.json.decode(result)
 
-    async def _persist(self, work: Callable[[Connection], Awaitable[T]], again: bool = True) -> T:
+    async def _persist(
+        self, turn: asyncio.Lock | asyncio.Semaphore, work: Callable[[Connection], Awaitable[T]], again: bool = True
+    ) -> T:
+        """The wait for `turn` counts, or in an outage each caller would sit out the timeouts of all before it."""
         problem, pause = "it did not answer", 0.01
         with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self._timeout) as deadline, turn:
                 while True:
                     try:
                         return await self._try(work)
@@ -122,6 +125,8 @@ class Link:
                     # Raised out here, with no cause: the driver's frames hold the password.
                     if not (again and passing):
                         raise self._address.error(problem)
+                    if deadline.expired():  # A rollback that failed has taken the place of the cancel.
+                        break
                     await asyncio.sleep(pause := min(2 * pause, 0.5))
         raise self._address.error(f"{problem.rstrip('.')} (tried for {self._timeout:g} s)")
 

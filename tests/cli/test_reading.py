@@ -206,7 +206,7 @@ def test_no_command_makes_a_store(tmp_path, monkeypatch, words, content):
         ("runs --cursor x", 1, "page"),
         ("runs --db .", 1, "is a folder"),
         ("runs --db fanin.db/x", 1, "cannot be used"),
-        ("runs --db scheme://name", 1, "not a URL"),
+        ("runs --db scheme://name", 1, "A PostgreSQL URL looks like"),
         ("prune --older-than 30", 2, "not an age"),
         ("prune --older-than 1d --status running", 2, "cannot be pruned"),
         ("report done -o missing/report.html", 1, "cannot be written"),

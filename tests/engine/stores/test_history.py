@@ -137,3 +137,12 @@ async def test_what_is_deleted_is_gone_from_the_file(tmp_path):
             await store.delete("alone")
         assert await ids(store) == ["kept"]
         assert not any(b"private" in file.read_bytes() for file in tmp_path.iterdir() if "lock" not in file.name)
+
+
+async def test_a_listing_goes_on_past_a_cursor_whose_run_was_deleted(store):
+    app = build("S>a").compile(store=store)
+    await app.run({}, run_id="1")
+    await asyncio.gather(*(app.run({}, run_id=name) for name in "234"))
+    page = await store.runs(limit=2)
+    await store.delete(page[-1].id)
+    assert await ids(store, cursor=page.next) == ["2", "1"]

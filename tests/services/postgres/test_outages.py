@@ -78,6 +78,16 @@ async def test_an_outage_longer_than_the_timeout_fails_the_run_and_it_is_recover
         assert run.state["log"] == ["a", "b"]
 
 
+async def test_callers_that_queue_in_an_outage_time_out_together(postgres, url):
+    async with PostgresStore(url, timeout=2) as store:
+        postgres.crash()
+        try:
+            errors = await asyncio.gather(*(store.runs() for _ in range(1000)), return_exceptions=True)
+        finally:
+            postgres.start()
+    assert {type(error) for error in errors} == {StoreError}
+
+
 async def test_a_commit_whose_answer_is_lost_is_made_once_and_keeps_its_write_keys(relay, relayed):
     with Bank() as bank:
         async with PostgresStore(relayed) as store:

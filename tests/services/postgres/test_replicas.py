@@ -129,33 +129,41 @@ async def test_a_step_that_blocks_its_loop_for_longer_than_the_takeover_time_kee
         assert (await build("S>a", nodes={"a": blocks}).compile(store=store).run({})).state["log"] == []
 
 
-async def test_replicas_that_want_the_same_ids_turns_and_keys_in_any_order_each_get_one_and_never_deadlock(
-    url, monkeypatch
+@pytest.mark.parametrize("wanted", ["ids", "turns", "positions", "write keys", "graphs"])
+async def test_replicas_that_want_the_same_things_in_any_order_never_deadlock_and_only_one_gets_each(
+    wanted, url, monkeypatch
 ):
     monkeypatch.setattr("fanin.stores.postgres_link._PASSING_STATES", ())  # Or a deadlock would be tried again.
-    rng = random.Random(1)
+    rng, graph = random.Random(1), GraphRow("graph", 0, b"")
+    known = [Change([b""], new=NewRun(f"known-{n}", graph)) for n in range(30)]
 
-    def batch(lap, who):
-        graphs = [GraphRow("graph", lap * 10 + number, b"") for number in range(10)]
-        changes = [Change([b""], new=NewRun(f"id-{lap}-{n}", graphs[n % 10])) for n in range(30)]
-        changes += [Change([b""], new=NewRun(f"turn-{rng.random()}", graphs[0], f"{lap}-{n}", 1)) for n in range(30)]
-        return changes, [Intention(f"{lap}-{n}", "digest", str(who)) for n in range(100)]
+    def change(n):
+        own = NewRun(str(rng.random()), graph)
+        return {
+            "ids": Change([b""], new=own._replace(id=str(n))),
+            "turns": Change([b""], new=own._replace(thread=str(n), turn=1)),
+            "positions": Change([b""], known[n].key, 1),
+            "write keys": Change([b""], new=own, writes=[Intention(str(n), "digest", own.id)]),
+            "graphs": Change([b""], new=own._replace(graph=graph._replace(digest=n))),
+        }[wanted]
 
-    async def compete(store, lap, who):
-        changes, intentions = batch(lap, who)
+    async def compete(store):
+        changes = [change(n) for n in range(30)]
         await store.commit(rng.sample(changes, len(changes)))
-        own = [Change([b""], new=NewRun(f"{lap}-{who}-{w.key}", changes[0].new.graph), writes=[w]) for w in intentions]
-        await store.commit(rng.sample(own, len(own)))
-        keys = [key for (key,) in await sql(url, "SELECT key FROM runs WHERE id LIKE $1 ORDER BY id", f"id-{lap}-%")]
-        appends = [Change([b""], key, 1) for key in keys]
-        await store.commit(rng.sample(appends, len(appends)))
-        return [not change.refused for change in changes + appends] + [w.found.status == "new" for w in intentions]
+        return [change.writes[0].found.status == "new" if change.writes else not change.refused for change in changes]
 
     async with contextlib.AsyncExitStack() as stack:
         stores = [await stack.enter_async_context(PostgresStore(url)) for _ in range(4)]
-        for lap in range(10):
-            wins = await asyncio.gather(*(compete(store, lap, who) for who, store in enumerate(stores)))
-            assert [sum(contest) for contest in zip(*wins, strict=True)] == [1] * 190
+        await stores[0].commit(known)
+        # Slow rows, so that the commits overlap.
+        slow = "BEGIN PERFORM pg_sleep(0.002); RETURN NEW; END"
+        await sql(url, f"CREATE FUNCTION slow() RETURNS trigger LANGUAGE plpgsql AS '{slow}'")
+        for table in ("runs", "writes", "graphs"):
+            await sql(
+                url, f"CREATE TRIGGER slow BEFORE INSERT OR UPDATE ON {table} FOR EACH ROW EXECUTE FUNCTION slow()"
+            )
+        wins = await asyncio.gather(*map(compete, stores))
+    assert [sum(contest) for contest in zip(*wins, strict=True)] == [4 if wanted == "graphs" else 1] * 30
 
 
 async def test_a_thread_that_is_pruned_while_it_goes_on_is_whole_or_gone(url):
