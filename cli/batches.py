@@ -17,7 +17,7 @@ from fanin.evals import Difference
 from fanin.retry import is_duration
 
 from .printing import clipped, print_line
-from .running import own_stdout, listing_problems
+from .running import listing_problems, own_stdout
 from .terminal import CommandError, open_console, plain
 
 SHOWN_DIFFERENCES = 5

@@ -19,6 +19,7 @@ class Fault(NamedTuple):
     kind: FaultKind
     times: float = 1
     error: type[Exception] = ConnectionError
+    message: str | None = None
 
 
 class ToolResult(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from fanin import BadInput, Run, Store
@@ -48,7 +48,7 @@ async def export_case(store: Store, run_id: str, *, tool_results: bool = False, 
         "thread_state": show(inherited),
         "answers": answers,
         "tool_results": [{**call, "result": show(call["result"])} for call in _calls(run)] if tool_results else [],
-        "faults": [*_step_faults(run), *_write_faults(outcomes), *expiries],
+        "faults": [*_step_faults(run, show), *_write_faults(outcomes), *expiries],
     }
     expected: dict[str, Any] = {
         "expected_path": recording.path_to_the_end(run),
@@ -82,14 +82,15 @@ def _calls(run: Run[Any]) -> Iterator[dict[str, Any]]:
             yield {"node": place_of(step.id), "tool": name, "key": key, "result": result}
 
 
-def _step_faults(run: Run[Any]) -> Iterator[dict[str, Any]]:
+def _step_faults(run: Run[Any], show: Callable[[Any], Any]) -> Iterator[dict[str, Any]]:
     """Only for a step that a tool call or a timeout brought down. A node's own error will come again by itself."""
     for step in run.steps:
-        name = (step.error or "").partition(":")[0]
+        name, _, message = (step.error or "").partition(": ")
         by_a_call = any(call.status == "failed" and call.idempotency_key is None for call in step.tool_calls)
         if step.status in ("failed", "degraded") and step.attempts and (by_a_call or name == "TimeoutError"):
             fault = {"node": place_of(step.id), "kind": "error", "times": step.attempts}
-            yield {**fault, "error": name} if name in ERRORS else fault
+            fault |= {"error": name} if name in ERRORS else {}
+            yield {**fault, "message": show(message)} if message.strip() else fault
 
 
 def _write_faults(outcomes: list[recording.Outcome]) -> Iterator[dict[str, Any]]:

@@ -178,7 +178,8 @@ class Reader:
         if "error" in given and kind not in ("error", "lookup_error"):
             self._report((*where, "error"), "Only the kinds 'error' and 'lookup_error' take this.")
         error = self._one_of(given.get("error", "ConnectionError"), (*where, "error"), "an error to raise", ERRORS)
-        return Fault(place, kind, ALWAYS if times == "always" else times, ERRORS.get(error, ConnectionError))
+        message = self._text(given["message"], (*where, "message")) if "message" in given else None
+        return Fault(place, kind, ALWAYS if times == "always" else times, ERRORS.get(error, ConnectionError), message)
 
     # The expectations
 

@@ -110,4 +110,5 @@ class Script(Stage):
 
 
 def _error(fault: Fault) -> Exception:
-    return (TimeoutError if fault.kind.startswith("timeout") else fault.error)(f"injected into {fault.node!r}")
+    error = TimeoutError if fault.kind.startswith("timeout") else fault.error
+    return error(fault.message or f"injected into {fault.node!r}")

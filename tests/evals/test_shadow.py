@@ -185,6 +185,18 @@ async def test_every_exported_run_passes_on_its_own_graph(past, tool_results):
     assert (await Grader(shop(limit=10), make_deps=Bank).evaluate(cases)).failed == 3
 
 
+async def test_an_exported_fault_raises_what_the_tool_did():
+    async def look(state, ctx):
+        await ctx.call("stock", ctx.deps.stock, "O-1")
+
+    graph = StateGraph(dict).add_node("look", look, fallback=lambda state, error: {"why": repr(error)})
+    graph, store = graph.add_edge(START, "look").add_edge("look", END), MemoryStore()
+    await graph.compile(store=store).run({}, run_id="r", deps=Down())
+    case = await export_case(store, "r")
+    assert case["expected_state"] == {"why": "PermissionError('down')"}
+    await Grader(graph, make_deps=Bank).expect(case)
+
+
 async def test_an_export_is_masked_unless_asked():
     store = MemoryStore()
     await shop().compile(store=store).run({**LARGE, "token": "open sesame"}, run_id="r", deps=Bank())
