@@ -180,9 +180,9 @@ class _Compiler:
                 " Pass a list of nodes or a dict of label to node, or give it a Literal return type."
             )
             targets = ()
-        pairs = targets.items() if isinstance(targets, Mapping) else zip(targets, targets, strict=True)
+        pairs = list(targets.items() if isinstance(targets, Mapping) else zip(targets, targets, strict=True))
         found = {label: node for label, name in pairs if (node := self._find(name, place, as_target=True))}
-        if len(found) < len(targets) or not found:
+        if not found or any(not isinstance(name, str) or label not in found for label, name in pairs):
             self.unsure.add(source)
         return Router(fn, found, {node.name: node for node in found.values()})
 

@@ -19,6 +19,8 @@ Leg = tuple[Node, Any]
 def by_routers(step: LiveStep, choices: Sequence[Any], watched: Watched) -> Route:
     """The node's own route: its plain edges, and what each of its routers chose."""
     node = step.node
+    if not choices and step.items is None and node.edges:
+        return node.route
     label = choices[0] if len(choices) == 1 and type(choices[0]) is str and step.items is None else None
     if label in node.routes:
         return node.routes[label]

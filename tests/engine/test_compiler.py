@@ -126,3 +126,9 @@ async def test_a_chain_of_5000_nodes_compiles_runs_and_reads_back():
     app = build(text).compile(store=MemoryStore())
     run = await app.run({})
     assert run.path == (await app.get(run.id)).state["log"] == [f"n{i}" for i in range(5000)]
+
+
+def test_a_router_may_list_a_target_twice():
+    graph = StateGraph(Log).add_node("a", logs("a")).add_edge("a", END)
+    graph.add_conditional_edges(START, lambda state: "a", ["a", END, "a"])
+    assert graph.compile().run_sync({}).path == ["a"]
