@@ -159,6 +159,7 @@ class StateGraph(Generic[*Schemas]):
 
     def _node(self, action: Any, schema: Any, options: dict[str, Any], destinations: Any) -> _Node:
         if isinstance(action, CompiledStateGraph):
+            refuse("add_node for a subgraph", {"input_schema": schema})
             return _Node(action, self.state_schema, options, list(destinations or ()))
         made = Action(action)
         return _Node(

@@ -6,7 +6,7 @@ import asyncio
 import inspect
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from types import SimpleNamespace
@@ -115,14 +115,21 @@ class Action:
         for place, parameter in enumerate(inspect.signature(fn).parameters.values()):
             if place == 0:
                 self.schema = _resolved(parameter.annotation, fn)
-            elif "NodeError" in str(parameter.annotation) or parameter.name == "error":
+            elif "NodeError" in str(parameter.annotation) or (
+                parameter.name == "error" and parameter.default is parameter.empty
+            ):
                 self.extras[parameter.name] = _node_error
             elif parameter.name in _SUPPLIED:
                 self.extras[parameter.name] = _SUPPLIED[parameter.name]
-            elif parameter.name == "store" and parameter.default is parameter.empty:
+            elif parameter.name == "store":
                 raise Unsupported("fanin.langgraph doesn't support a store parameter. Pass it in the context.")
 
-    async def __call__(self, state: Any, ctx: Context, *, is_router: bool = False) -> Any:
+    def __call__(self, state: Any, ctx: Context, is_router: bool = False) -> Awaitable[Any]:
+        if self.is_async and not self.extras and "callbacks" not in ctx.deps.config:
+            return self.fn(state)  # type: ignore[no-any-return]
+        return self._call(state, ctx, is_router)
+
+    async def _call(self, state: Any, ctx: Context, is_router: bool) -> Any:
         extras = {name: supply() for name, supply in self.extras.items()} if self.extras else {}
         # The runnables that a node calls find the run's callbacks there.
         inherited = sys.modules.get("langchain_core.runnables.config") if ctx.deps.config.get("callbacks") else None

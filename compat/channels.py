@@ -8,13 +8,16 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Annotated, Any
 
 from fanin import Overwrite, hints
-from fanin.fields import Field
-from fanin.frozen import SETTLED, Watched
+from fanin.fields import MISSING, Field
+from fanin.frozen import ATOMS, SETTLED, FrozenList, Watched, freeze
 from fanin.schema import Schema, Values
 from fanin.stores.codec import storable
 
 from . import messages
 from .types import Unsupported
+
+_ORDINARY = ATOMS | {list}
+"""The types of writes that can't stand for an `Overwrite`."""
 
 
 class _Untyped(Field):
@@ -26,8 +29,11 @@ class _Untyped(Field):
         # `[] + "text"` is an error in LangGraph too, and must not add the letters here.
         kind = list if self.kind == "add" and isinstance(self.empty, list) else object
         self.fits = lambda value: isinstance(value, kind)
-        if self.reducer is not None and self.container is str:
-            self.empty = ""
+        # As in LangGraph, a reducer starts from what its type gives when called, and a union gives nothing.
+        if len(hints.options(self.hint)) > 1:
+            self.empty = MISSING
+        elif self.reducer is not None and self.container in (str, bool, tuple):
+            self.empty = self.container()
 
 
 class _Messages(Field):
@@ -37,7 +43,12 @@ class _Messages(Field):
     def admit(self, write: Any, watched: Watched, old: Any = None) -> Any:
         replaces = type(write) is Overwrite
         prepared = messages.prepare(write.value if replaces else write)
-        return super().admit(Overwrite(prepared) if replaces else prepared, watched)
+        return Overwrite(freeze(prepared, self.name, watched)) if replaces else freeze(prepared, self.name, watched)
+
+    def reduce(self, old: Any, write: Any, watched: Watched) -> Any:
+        if type(old) is type(write) is FrozenList and messages.only_adds(old, write):
+            return FrozenList([*old, *write])
+        return super().reduce(old, write, watched)
 
 
 def is_schema(hint: Any) -> bool:
@@ -88,6 +99,11 @@ def reader(schema: Any) -> Callable[[Values], Any]:
 
 def as_update(result: Any) -> Any:
     """A dict of writes, from what a node may return as one."""
+    if type(result) is dict:
+        for value in result.values():
+            if type(value) not in _ORDINARY:
+                return {name: _own_overwrite(value) for name, value in result.items()}
+        return result
     if hints.is_model(type(result)):
         result = {name: value for name, value in result if name in result.model_fields_set or value is not None}
     elif is_schema(type(result)):
@@ -107,7 +123,14 @@ def stored_classes(schemas: Iterable[Any], schema: Schema) -> list[type]:
     """Those that the schemas name, and LangChain's messages and documents."""
     found = hints.classes(schemas)
     if "langchain_core" in sys.modules or any(isinstance(field, _Messages) for field in schema.fields.values()):
-        pending = [messages.langchain().BaseMessage] if messages.langchain() else []
+        pending = []
+        if module := messages.langchain():
+            # LangChain imports each class when it is first named, which may be after this.
+            pending = [
+                module.BaseMessage,
+                *(getattr(module, name) for name in module.__all__ if name.endswith("Message")),
+            ]
+            pending = [cls for cls in pending if isinstance(cls, type)]
         if documents := sys.modules.get("langchain_core.documents.base"):
             pending.append(documents.Document)
         for cls in pending:

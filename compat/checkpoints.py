@@ -14,6 +14,7 @@ from typing import Any
 
 from fanin import END, START, NotFound, Send
 from fanin.frozen import thaw
+from fanin.plan import Plan
 from fanin.reading import Reading
 from fanin.schema import Values
 from fanin.steps import PLAIN, LiveStep, join_order
@@ -32,7 +33,8 @@ def config_of(thread: str | None, checkpoint: str | None = None) -> RunnableConf
 class Checkpoints:
     """A run's id is `source.number.random`, where the number is the `step` of its first checkpoint."""
 
-    def __init__(self, reading: Reading) -> None:
+    def __init__(self, reading: Reading, plan: Plan) -> None:
+        self._added = plan.leaders or ()
         self.reading = reading
         self.past = past = reading.past
         source, number, *_ = [*reading.id.split("."), "0"]
@@ -73,6 +75,12 @@ class Checkpoints:
                     )
         return {name: Rerouted(goto) for name, goto in legs.items()}
 
+    def is_cut_off(self) -> bool:
+        """Whether it lacks a stand-in. They are not stored until they end, so a resume would call the real node."""
+        route = self.past.start.route
+        settled = {step.node.name for step in self._levels[0] if step.route or step.memo or step.items}
+        return self.source in RESTARTS and (route is None or not settled.issuperset(set(route.names) - {END}))
+
     def latest_node(self, depth: int) -> str:
         """The node that an update is taken to come from."""
         return max(self._through(depth), key=lambda step: (self.depths[step], step.node.index)).node.name
@@ -106,9 +114,14 @@ class Checkpoints:
         due = (
             self._levels[depth + 1] if depth < self.last else [step for step in self.past.unfinished if not step.owner]
         )
-        for whole in sorted(due, key=join_order):
+        # LangGraph merges by name, but lists tasks in the order in which their nodes were added.
+        places = {index: place for place, index in enumerate(self._added)} if len(due) > 1 else {}
+        for whole in sorted(due, key=lambda step: (places.get(step.node.index, 0), step.visit)):
             for step in whole.items or (whole,):
                 if depth < self.last or step.route is None:
+                    if depth < self.last and step.memo is not None:  # The past shows what was last asked there.
+                        asks = [ask for ask in step.memo.asks.values() if ask.value != BREAKPOINT]
+                        asked[step] = [Interrupt(thaw(ask.value), ask.id) for ask in asks[-1:]]
                     result = thaw(Values(step.shown_writes())) if step.route else None
                     yield PregelTask(step.id, step.node.name, step.error, tuple(asked[step]), result)
         if depth == self.last and not due:  # It crashed, or was stopped, between two steps.

@@ -23,7 +23,7 @@ from . import channels
 from .callables import Invocation, current
 from .checkpoints import config_of
 from .savers import Saver
-from .stepping import BREAKPOINT, Shown
+from .stepping import BREAKPOINT, Shown, listed
 from .threads import Thread
 from .types import (
     Command,
@@ -75,6 +75,8 @@ class CompiledStateGraph:
         **options: Any,
     ) -> list[Any]:
         configs = config if isinstance(config, Sequence) else [config] * len(inputs)
+        if len(configs) != len(inputs):
+            raise ValueError(f"There are {len(inputs)} inputs and {len(configs)} configs. Pass one, or one for each.")
         room = asyncio.Semaphore((configs and configs[0] and configs[0].get("max_concurrency")) or len(inputs))
 
         async def one(given: Any, config: Config) -> Any:
@@ -166,6 +168,11 @@ class CompiledStateGraph:
     ) -> Invocation:
         # Every step is committed before the next starts, which keeps the promise of any durability.
         refuse("a run", {**others, "version": others.get("version") not in (None, "v1")})
+        if durability not in (None, "sync", "async", "exit"):
+            raise Unsupported(f"fanin.langgraph doesn't support durability={durability!r}.")
+        for names in interrupt_before, interrupt_after:
+            for name in set(names) - self.builder.nodes.keys() if names and names != "*" else ():
+                raise ValueError(f"There is no node {name!r} to interrupt at.")
         outer = current.get(None)
         if outer is not None:  # A node invokes this graph.
             config, context = config or outer.deps.config, outer.deps.context if context is None else context
@@ -183,13 +190,15 @@ class CompiledStateGraph:
         place = config.get("configurable", {})
         if self.checkpointer is None or place.get("thread_id") is None:
             raise ValueError('This needs a checkpointer, and config={"configurable": {"thread_id": ...}}.')
+        refuse("config", {"checkpoint_ns": place.get("checkpoint_ns") or None})
         if self._saving is None:
             self._saving = self.app.using(store=await self.checkpointer.store(), hooks=self.app.hooks)
         return Thread(self._saving, str(place["thread_id"]), place.get("checkpoint_id"))
 
     async def _run(self, given: Any, call: Invocation, channel: Channel | None) -> Run[Any]:
         if type(given).__name__ == "Command":
-            given = Command(update=channels.as_update(given.update), resume=given.resume, goto=given.goto)
+            refuse("an input's Command", {"graph": given.graph})
+            given = Command(update=channels.as_update(given.update), resume=given.resume, goto=listed(given.goto))
         elif isinstance(given := channels.as_update(given), dict) and self._inputs is not None:
             for name in given.keys() - self._inputs:
                 raise InvalidUpdateError(f"The input has {name!r}, which is not in the graph's input schema.")

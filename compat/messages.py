@@ -7,6 +7,7 @@ So it is split: a write is converted and given its ids once, before the commit, 
 from __future__ import annotations
 
 import importlib.util
+import operator
 import uuid
 from functools import cache
 from typing import Annotated, Any, TypedDict
@@ -14,6 +15,7 @@ from typing import Annotated, Any, TypedDict
 from .types import refuse
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
+_ID = operator.attrgetter("id")
 
 
 @cache
@@ -27,8 +29,14 @@ def prepare(write: Any) -> list[Any]:
     messages = write if isinstance(write, list) else [write]
     if (module := langchain()) is None:
         return [message if message.get("id") else {**message, "id": _new_id()} for message in map(_as_dict, messages)]
-    whole = map(module.message_chunk_to_message, module.convert_to_messages(messages))
-    return [message if message.id else message.model_copy(update={"id": _new_id()}) for message in whole]
+    if not _usual().issuperset(map(type, messages)):
+        messages = list(map(module.message_chunk_to_message, module.convert_to_messages(messages)))
+    return [message if message.id else message.model_copy(update={"id": _new_id()}) for message in messages]
+
+
+def only_adds(old: list[Any], new: list[Any]) -> bool:
+    """Whether `merge` would put one of LangChain's messages at the end."""
+    return len(new) == 1 and type(new[0]) in _usual() and new[0].id not in map(_ID, old)
 
 
 def merge(old: list[Any], new: list[Any]) -> list[Any]:
@@ -62,6 +70,15 @@ def is_add_messages(reducer: Any) -> bool:
 
 class MessagesState(TypedDict):
     messages: Annotated[list[Any], add_messages]
+
+
+@cache
+def _usual() -> frozenset[type]:
+    """The classes that need no conversion."""
+    module = langchain()
+    return frozenset(
+        [module.AIMessage, module.HumanMessage, module.SystemMessage, module.ToolMessage] if module else []
+    )
 
 
 def _new_id() -> str:

@@ -10,7 +10,7 @@ import weakref
 from collections.abc import AsyncIterator, Iterator
 from typing import Any, Self
 
-from fanin import MemoryStore, NotFound, SQLiteStore, Store
+from fanin import MemoryStore, NotFound, SQLiteStore, Store, StoreError
 from fanin.blocking import block_on, outside_the_loop
 
 from .types import refuse
@@ -52,8 +52,13 @@ class Saver:
     def _open(self, path: str) -> Store:
         if path in ("", ":memory:"):
             return MemoryStore()
-        with outside_the_loop():
-            store = SQLiteStore(path).__enter__()
+        try:
+            with outside_the_loop():
+                store = SQLiteStore(path).__enter__()
+        except StoreError as error:
+            if "not a fanin store" not in str(error):
+                raise
+            raise StoreError(f"{error} Threads that LangGraph saved cannot be read here.") from None
         self._closing = weakref.finalize(self, _close, store)
         return store
 

@@ -25,7 +25,7 @@ from fanin.subgraphs import HandedBack
 
 from .callables import Action, Invocation, current, own_copy
 from .channels import as_update
-from .types import Command, GraphRecursionError, NodeTimeoutError, ParentCommand, RetryPolicy
+from .types import Command, GraphRecursionError, NodeTimeoutError, ParentCommand, RetryPolicy, refuse
 
 BREAKPOINT = "__breakpoint__"
 """The value of the question by which a run pauses before a node."""
@@ -105,9 +105,10 @@ class Stepping(Hooks):
                     call.shown = step.values
                     ctx.emit(Shown(step.values))
                 self._may_start(ctx, wiring)
-                result = await (
-                    proceed() if not (own.timeout or call.slots or step.node.graph) else _run(ctx, own, proceed)
-                )
+                try:
+                    result = await (_limited(ctx, own, proceed) if own.timeout or call.slots else proceed())
+                except ParentCommand as handed:  # From a subgraph, or from a graph that the node invoked.
+                    result = handed.command
             if type(result) is dict and not own.branches:
                 return as_update(result)
             return await _with_route(ctx, result, wiring)
@@ -118,7 +119,10 @@ class Stepping(Hooks):
         call: Invocation = ctx.deps
         step, depths = ctx._step.owner or ctx._step, call.depths
         if step not in depths:
-            depths[step] = 1 + max([depths.get(parent, 0) for parent in step.parents])
+            parents = step.parents
+            depths[step] = 1 + (
+                depths.get(parents[0], 0) if len(parents) == 1 else max(depths.get(p, 0) for p in parents)
+            )
         if depths[step] > call.recursion_limit:
             raise GraphRecursionError(f"The run reached its recursion_limit of {call.recursion_limit} at {ctx.node!r}.")
         if ctx._execution.recorder is not None:
@@ -144,7 +148,7 @@ class Stepping(Hooks):
             current.reset(token)
 
 
-async def _run(ctx: Context, own: Wiring, proceed: Proceed) -> Any:
+async def _limited(ctx: Context, own: Wiring, proceed: Proceed) -> Any:
     call: Invocation = ctx.deps
     slots = call.slots if ctx._step.node.graph is None else None
     if slots is not None:
@@ -157,8 +161,6 @@ async def _run(ctx: Context, own: Wiring, proceed: Proceed) -> Any:
         if own.timeout and deadline.expired():
             raise NodeTimeoutError(ctx.node, own.timeout) from None
         raise
-    except ParentCommand as handed:
-        return handed.command
     finally:
         call.blocking = blocking
         if slots is not None:
@@ -167,21 +169,36 @@ async def _run(ctx: Context, own: Wiring, proceed: Proceed) -> Any:
 
 async def _with_route(ctx: Context, result: Any, wiring: dict[str, Wiring]) -> Any:
     execution, values = ctx._execution, ctx._step.values
-    parts = result if isinstance(result, list | tuple) and any(map(_is_command, result)) else [result]
+    goto: list[Any] = []
+    if type(result) is dict:
+        update = HandedBack(execution.schema.check(as_update(result), values, execution.watched))
+    else:
+        updates, goto = _taken_apart(result)
+        update = _one_update(ctx, updates)
+    if not wiring[ctx._step.node.name].branches:
+        return fanin.Command(update=update, goto=await _route(ctx, values, goto, wiring)) if goto else update  # type: ignore[arg-type]
+    after = execution.schema.apply(values, update.writes, execution.watched)
+    goto = await _route(ctx, after, goto, wiring)
+    execution.scheduler.merged_early = update.writes, after  # type: ignore[attr-defined]
+    return fanin.Command(update=update, goto=goto)  # type: ignore[arg-type]
+
+
+def _taken_apart(result: Any) -> tuple[list[Any], list[Any]]:
+    """The updates and the targets in what a node returned."""
     updates, goto = [], []
-    for part in parts:
+    for part in result if isinstance(result, list | tuple) and any(map(_is_command, result)) else [result]:
         if _is_command(part):
-            if part.graph == Command.PARENT:
+            refuse(
+                "a node's Command",
+                {"resume": part.resume is not None, "graph": part.graph != Command.PARENT and part.graph},
+            )
+            if part.graph:
                 raise ParentCommand(Command(update=part.update, goto=part.goto))
-            goto += _listed(part.goto)
+            goto += listed(part.goto)
             part = part.update
         if part is not None:
             updates.append(part)
-    update = _one_update(ctx, updates)
-    if not goto and not wiring[ctx.node].branches:
-        return update
-    after = execution.schema.apply(values, update.writes, execution.watched) if wiring[ctx.node].branches else values
-    return fanin.Command(update=update, goto=await _route(ctx, after, goto, wiring))  # type: ignore[arg-type]
+    return updates, goto
 
 
 def _one_update(ctx: Context, updates: list[Any]) -> HandedBack:
@@ -204,10 +221,10 @@ def _one_update(ctx: Context, updates: list[Any]) -> HandedBack:
 
 
 async def _route(ctx: Context, values: Values, goto: list[Any], wiring: dict[str, Wiring]) -> list[Any]:
-    own = wiring[ctx.node]
+    own = wiring[ctx._step.node.name]
     legs = [*own.edges, *goto]
     for branch in own.branches:
-        for choice in _listed(await branch.action(branch.read(values), ctx, is_router=True)):
+        for choice in listed(await branch.action(branch.read(values), ctx, is_router=True)):
             if isinstance(choice, Send) or branch.targets is None:
                 legs.append(choice)
             elif choice in branch.targets:
@@ -225,9 +242,17 @@ def _is_command(value: Any) -> bool:
     return type(value).__name__ == "Command" and hasattr(value, "resume")
 
 
-def _listed(choice: Any) -> list[Any]:
+def listed(choice: Any) -> list[Any]:
+    """Targets, with LangGraph's own `Send`s turned into ours."""
+    if type(choice) is str:
+        return [choice]
     choices = choice if isinstance(choice, list | tuple) else [choice]
-    return [Send(one.node, one.arg) if type(one).__name__ == "Send" else one for one in choices]
+    return [one if type(one) is Send or type(one).__name__ != "Send" else _own_send(one) for one in choices]
+
+
+def _own_send(send: Any) -> Send:
+    refuse("Send", {"timeout": getattr(send, "timeout", None)})
+    return Send(send.node, send.arg)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import os
 from collections.abc import AsyncIterator
 from typing import Any
 
-from fanin import START, App, NotFound, Run, RunBusy, starting
+from fanin import START, App, CannotResume, NotFound, Run, RunBusy, starting
 from fanin.lifecycle import LiveRun
 from fanin.reading import Reading
 from fanin.schema import Values
@@ -36,7 +36,7 @@ class Thread:
         reading = await self._archive.load(run_id, {})
         if reading.stored.info.thread != self._name:
             raise NotFound(f"The thread {self._name!r} has no checkpoint {self._checkpoint!r}.")
-        run = Checkpoints(reading)
+        run = Checkpoints(reading, self._app.plan)
         return run, run.depth_of(self._checkpoint)
 
     async def history(self) -> AsyncIterator[StateSnapshot]:
@@ -45,7 +45,7 @@ class Thread:
         while True:
             page = await self._archive.store.runs(graph=self._app.name, thread=self._name, cursor=cursor)
             for info in page:
-                run = Checkpoints(await self._archive.load(info.id, {}))
+                run = Checkpoints(await self._archive.load(info.id, {}), self._app.plan)
                 for depth in range(run.last, run.first - 1, -1):
                     snapshot = run.snapshot(depth)
                     if later is not None:
@@ -63,12 +63,16 @@ class Thread:
         if (head := await self.head()) is None:
             raise EmptyInputError(f"There is no input, and the thread {self._name!r} has nothing to resume.")
         run, depth = head
+        if run.is_cut_off():
+            raise CannotResume(
+                f"An update or a replay of the thread {self._name!r} failed or crashed before it was stored whole."
+                " Do it again, with the config of the checkpoint before it from get_state_history."
+            )
         latest = self._checkpoint is None or (depth == run.last and run.reading.stored.info.status == "paused")
         if command.update or command.goto or not latest:
             call.stand_ins = run.stand_ins(depth)
             if command.goto:
-                goto = list(command.goto) if isinstance(command.goto, list | tuple) else [command.goto]
-                call.stand_ins[START] = Rerouted([*call.stand_ins.get(START, Rerouted([])).goto, *goto])
+                call.stand_ins[START] = Rerouted([*call.stand_ins.get(START, Rerouted([])).goto, *command.goto])
             # What was paused has had its breakpoint.
             halted = await self._turn("fork", command.update or {}, self._halting(call), None, head)
             return await self._resume(halted, command.resume, call, channel)
@@ -80,7 +84,10 @@ class Thread:
             raise InvalidUpdateError(f"There is no node {as_node!r}.")
         if head is not None:
             as_node = as_node or head[0].latest_node(head[1])
-            for name, stand_in in head[0].stand_ins(head[1]).items():
+            stand_ins = head[0].stand_ins(head[1])
+            due = {getattr(leg, "node", leg) for stand_in in stand_ins.values() for leg in stand_in.goto}
+            # As any other node than these, the update skips all that was due.
+            for name, stand_in in stand_ins.items() if as_node in due or as_node in stand_ins else ():
                 # The node that it stands for is passed, and the other branches stay where they were.
                 if goto := [leg for leg in stand_in.goto if getattr(leg, "node", leg) != as_node]:
                     call.stand_ins[name] = Rerouted(goto)
@@ -101,13 +108,15 @@ class Thread:
         offset = -1 if source == "input" else 0
         if latest is not None:
             if head is not None or latest.status != "done" or not thread.since:
-                run = Checkpoints(await self._archive.load(latest.id, {}))
+                run = Checkpoints(await self._archive.load(latest.id, {}), self._app.plan)
                 if run.reading.stored.owned or latest.id in self._archive.store.live:
                     raise RunBusy(f"The thread {self._name!r} is being run by another caller.", latest.id)
                 run, depth = head or (run, run.last)
                 base = Values(run.values(depth))
             else:
-                run = Checkpoints(Reading(thread.since[-1], self._app.plan, self._archive.codec, {}, {}))
+                run = Checkpoints(
+                    Reading(thread.since[-1], self._app.plan, self._archive.codec, {}, {}), self._app.plan
+                )
                 depth = run.last
             offset = run.offset + depth - run.first + 1
         live.id = f"{source}.{offset}.{os.urandom(12).hex()}"

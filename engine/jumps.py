@@ -11,8 +11,8 @@ from . import history
 from .errors import BadRoute, MergeError
 from .frozen import Watched
 from .plan import Node, Plan, Route
-from .scheduler import Join, Scheduler
-from .schema import Values
+from .scheduler import NO_VALUES, Join, Scheduler
+from .schema import Values, Writes
 from .steps import LiveStep
 
 FIX = "Declare where it can lead: add_conditional_edges({0!r}, router, [targets]), or destinations= for a Command."
@@ -26,8 +26,14 @@ class JumpingScheduler(Scheduler):
         self._jumps: dict[Node, LiveStep] = {}
         self._since = 0
         self._deferred: list[Node] = []
+        self.merged_early: tuple[Writes | None, Values | None] = None, None
+        """The writes of the step about to end and its view with them, if its routers have needed that."""
 
     def end(self, step: LiveStep, route: Route, after: Values | None = None) -> list[LiveStep]:
+        if self.merged_early[0] is step.writes:
+            after = self.merged_early[1]
+        if self.width == 1 and len(route.targets) == len(route.jumps) == 1 and not (self._tips or self._joins):
+            return [self._jump_alone(step, route, after)]
         if route.jumps or route.ends:
             self._tips = self._tips or Join(step)
             self._tips.add(step)
@@ -51,8 +57,25 @@ class JumpingScheduler(Scheduler):
 
     def _undefer(self) -> list[LiveStep]:
         stops, self._deferred = self._deferred, []
+        tips = self._tips.steps if self._tips else []
+        for stop in stops if tips else ():
+            # It sees the branches that it has waited for, too.
+            join = self._joins[stop]
+            join.steps, join.before = list(dict.fromkeys([*join.steps, *tips])), None
         fire = super()._fire
         return [step for stop in stops for step in fire(stop)]
+
+    def _jump_alone(self, step: LiveStep, route: Route, after: Values | None) -> LiveStep:
+        """The run's only branch has nothing to wait for, merge or clash with."""
+        step.route, step.tick = route, len(self.finished)
+        self.finished.append(step)
+        self._any_sends |= step.sends is not None
+        self._since, self._cuts = len(self.finished), {}
+        self._enter(route.jumps[0])
+        self._leave(step.node)
+        follower = self._follow(step, route.jumps[0], after)
+        step.values = NO_VALUES
+        return follower
 
     def _jump(self) -> list[LiveStep]:
         assert self._tips is not None
