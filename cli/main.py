@@ -1,4 +1,4 @@
-"""The commands and their options. Each imports its work only when it runs, so that `--help` stays fast."""
+"""The commands and their options. What is slow to import waits until its command runs, so that `--help` is fast."""
 
 from enum import StrEnum
 from pathlib import Path
@@ -6,7 +6,13 @@ from typing import Annotated
 
 import typer
 
+from . import continuing, copying, prune, questions, report, runs, show, stats
+from .database import DEFAULT_DB
+from .grading import evaluate, export, shadow
+from .graph import graph as draw
 from .loading import Deps, Functions, Graph, Servers
+from .options import Db
+from .worker import worker
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -116,7 +122,7 @@ def run(
         str | None, typer.Option(metavar="ID", help="A run that has this id is continued, or its result printed.")
     ] = None,
     thread: Annotated[str | None, typer.Option(metavar="NAME", help="Start from this thread's last run.")] = None,
-    db: Annotated[Path, typer.Option(metavar="PATH", readable=False, help="The SQLite store.")] = Path("fanin.db"),
+    db: Db = DEFAULT_DB,
     functions: Functions = None,
     mcp: Servers = None,
     deps: Deps = None,
@@ -138,3 +144,15 @@ def run(
             deps=deps,
             as_json=as_json,
         )
+
+
+for command in (continuing.resume, continuing.fork, draw):
+    app.command()(command)
+for reader in (runs.runs, show.show, report.report, questions.questions, stats.stats, prune.prune, copying.copy):
+    app.command(rich_help_panel="Over a store, without the graph's code")(reader)
+
+
+app.command("eval")(evaluate)
+app.command()(shadow)
+app.command()(worker)
+app.command()(export)
