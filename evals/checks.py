@@ -31,8 +31,9 @@ def no_write_before(node: str) -> Callable[[Trial], Finding | None]:
     """A step of `node` must have led to each write. One that failed, or only happened to end earlier, doesn't count."""
 
     def check(trial: Trial) -> Finding | None:
-        for write in trial.writes:
-            before = _led_to(write.step_id, trial.run.steps)
+        runs = {run.id: run for run in (*trial.earlier, trial.run)}
+        for write in (write for write in trial.all_writes if write.run_id in runs):
+            before = _led_to(write.step_id, runs[write.run_id].steps)
             if not any(place_of(step.id) == node and step.status in ("done", "degraded") for step in before):
                 return Finding(f"{write.operation!r} was written before {node!r}.", write.step_id)
         return None

@@ -30,9 +30,11 @@ class Walked(NamedTuple):
 
 def compare_loosely(expected: LoosePath, run: Run[Any]) -> Iterator[Finding]:
     passed = {place_of(step.id): step for step in reversed(run.steps) if step.status not in ("skipped", "cancelled")}
+    # A step that was cancelled halfway has not been passed, but has done what it must not.
+    started = {place_of(step.id): step for step in run.steps if step.status == "cancelled" and step.started} | passed
     for place in expected.excludes:
-        if place in passed:
-            yield Finding(f"The run passed {place!r}, and must not.", passed[place].id)
+        if place in started:
+            yield Finding(f"The run passed {place!r}, and must not.", started[place].id)
     if missing := [place for place in expected.includes if place not in passed]:
         yield Finding(f"The run did not pass {listed(missing)}.")
 

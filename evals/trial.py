@@ -39,6 +39,8 @@ class Trial:
     failed_at: str | None
     problems: Sequence[str]
     """Where the script did not go as written."""
+    earlier: Sequence[Run[Any]]
+    """The runs of the earlier inputs."""
 
     @cached_property
     def state(self) -> dict[str, Any]:
@@ -84,9 +86,12 @@ def _alike(one: Write, other: Write) -> bool:
 async def try_case(case: Case, outline: Outline, deps: Any, send_writes: bool, timeout: float | None) -> Trial:
     store, outbox, problems = MemoryStore(), Outbox(send_writes), []
     options: dict[str, Any] = {"deps": deps, "timeout": timeout, "thread_state": case.thread_state}
+    earlier = []
     for number, input in enumerate(case.earlier_inputs, 1):
         script = Script(Case("", input, node_results=case.node_results), outline, outbox)
-        if failure := (await play(script, store, input, run_id=f"earlier-{number}", **options)).failure:
+        run, failure, _ = await play(script, store, input, run_id=f"earlier-{number}", **options)
+        earlier.append(run)
+        if failure:
             problems.append(f"An earlier input failed: {failure.run.redactor.text(str(failure))}")
 
     script, began = Script(case, outline, outbox), perf_counter()
@@ -99,6 +104,10 @@ async def try_case(case: Case, outline: Outline, deps: Any, send_writes: bool, t
         outbox.send = False
         faults = [fault for fault in case.faults if fault.kind != "crash" and not outline.nodes[fault.node].outside]
         again = Script(replace(case, faults=faults, tool_results=()), outline, outbox, run.results)
-        await play(again, store, case.input, run_id=REPEAT_ID, **options)
+        second = (await play(again, store, case.input, run_id=REPEAT_ID, **options)).failure
+        if second is not None and (failure is None or second.step_id != failure.step_id):
+            problems.append(f"The second submit failed, and shows nothing: {second.run.redactor.text(str(second))}")
     failed_at = failure.step_id if failure else None
-    return Trial(case, run, outbox.writes, deps, seconds, script.asked, bool(script.struck), failed_at, problems)
+    return Trial(
+        case, run, outbox.writes, deps, seconds, script.asked, bool(script.struck), failed_at, problems, earlier
+    )

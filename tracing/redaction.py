@@ -9,6 +9,7 @@ import json
 import re
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
+from itertools import takewhile
 from typing import Any
 
 from .records import jsonable
@@ -16,6 +17,9 @@ from .records import jsonable
 SECRET = "[secret]"
 MIN_SECRET_LENGTH = 4
 """A shorter value is masked in its own field, but not looked for in other text, where it would match by chance."""
+
+_FRAGMENT = 8
+"""How much of either end of a secret is taken for it."""
 
 _WORD = "0-9A-Za-z"  # Not \w: Chinese has no spaces, so a number may touch a word.
 _GAP = r"[ \u00a0.\-]"
@@ -81,14 +85,23 @@ class Redactor:
         for name in self.fields:
             if name in values and values[name] is not self._last.get(name):
                 self._last[name] = values[name]
-                for text in _leaves(jsonable(values[name])):
+                value = values[name]
+                keys = [key for key in value if isinstance(key, str)] if isinstance(value, Mapping) else []
+                for text in (*_leaves(jsonable(value)), *(key for key in keys if len(key) >= _FRAGMENT)):
                     if len(text) >= MIN_SECRET_LENGTH:  # Also as a message would quote it.
-                        self._secrets |= {text, repr(text)[1:-1], json.dumps(text)[1:-1]}
+                        quoted = repr(text), ascii(text), json.dumps(text), json.dumps(text, ensure_ascii=False)
+                        self._secrets |= {text, *(form[1:-1] for form in quoted)}
 
     def text(self, text: str) -> str:
-        for secret in sorted((secret for secret in self._secrets if secret in text), key=len, reverse=True):
-            text = text.replace(secret, SECRET)
-        return mask(text)
+        # A message may have cut a secret short, or cut out its middle: its head or its tail is enough.
+        found = (secret for secret in self._secrets if secret[:_FRAGMENT] in text or secret[-_FRAGMENT:] in text)
+        spans = [span for secret in found for span in _places(secret, text)]
+        parts, done = [], 0
+        for start, end in sorted(spans):
+            if start >= done:
+                parts += text[done:start], SECRET
+            done = max(done, end)
+        return mask("".join(parts) + text[done:])
 
     def value(self, value: Any) -> Any:
         """`value` in JSON's types, masked. A secret field's name hides what is under it, at any depth."""
@@ -102,6 +115,21 @@ class Redactor:
         if isinstance(value, str):
             return self.text(value)
         return SECRET if type(value) in (int, float) and str(value) in self._secrets else value
+
+
+def _places(secret: str, text: str) -> Iterator[tuple[int, int]]:
+    head, tail = secret[:_FRAGMENT], secret[-_FRAGMENT:]
+    for match in re.finditer(re.escape(head), text):
+        start = match.start()
+        yield start, start + _shared(secret, text[start : start + len(secret)])
+    for match in re.finditer(re.escape(tail), text):
+        end = match.end()
+        yield end - _shared(secret[::-1], text[max(0, end - len(secret)) : end][::-1]), end
+
+
+def _shared(one: str, other: str) -> int:
+    """How many characters both begin with."""
+    return sum(takewhile(bool, map(str.__eq__, one, other)))
 
 
 def _leaves(value: Any) -> Iterator[str]:

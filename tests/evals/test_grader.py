@@ -6,13 +6,17 @@ import dataclasses
 import datetime
 import itertools
 import json
+import os
 
 import pytest
 
 from fanin import END, START, BadInput, Limit, NodeSpec, StateGraph
 from fanin.evals import Grader, Mismatch
+from fanin.nodes import write
 from kit.grading import LARGE, PAID, SMALL, Bank, shop
+from kit.graphs import build
 from kit.models import ModelServer, says
+from kit.runs import forever
 
 ONCE = [{"operation": "pay", "idempotent": True}]
 
@@ -338,3 +342,24 @@ async def test_deps_that_cannot_be_made_stop_the_grading(no_task_left):
     with pytest.raises(BadInput, match="deps could not be made: ZeroDivisionError"):
         await Grader(shop(), make_deps=lambda: 1 / 0).evaluate([{"case_id": n, "input": SMALL} for n in range(20)])
     no_task_left()
+
+
+def paying(key):
+    return write(lambda arguments, key: "P-1", operation="pay", key=key, lookup=None, otherwise=END)
+
+
+async def test_idempotency_is_not_shown_by_a_second_submit_that_fails_before_its_write():
+    once = iter([None])
+    graph = chain(first=lambda state: next(once), pay=paying(lambda state: os.urandom(4).hex()))
+    assert "The second submit failed" in said(await graded(graph, {}, expected_writes=ONCE))[0]
+
+
+async def test_the_write_of_an_earlier_input_must_be_verified_too():
+    graph = chain(pay=paying(lambda state: "key"), verify=lambda state: None)
+    result = await graded(graph, {}, earlier_inputs=[{}], checks=[{"no_write_before": "verify"}])
+    assert "was written before 'verify'" in said(result)[0]
+
+
+async def test_a_node_that_started_and_was_cancelled_has_not_been_avoided():
+    graph = build("S>danger,fails", nodes={"danger": forever, "fails": lambda state: 1 / 0})
+    assert not (await graded(graph, {}, expected_status="failed", expected_path={"excludes": ["danger"]})).passed

@@ -51,3 +51,10 @@ def test_a_secret_is_known_wherever_it_turns_up():
     redactor.learn({"pin": 4821, "login": {"word": "two\nlines"}, "note": "plain"})
     assert redactor.text(r"bad two\nlines 4821 plain") == "bad [secret] [secret] plain"
     assert redactor.value({"a": {"pin": 1}, "copy": [4821, 7]}) == {"a": {"pin": "[secret]"}, "copy": ["[secret]", 7]}
+
+
+def test_a_secret_is_known_when_it_is_cut_short_or_escaped():
+    redactor = Redactor({"long", "quoted", "vault"})
+    redactor.learn({"long": "HEAD-0123456789abcdefghijklmnop-TAIL", "quoted": 'a"é-b', "vault": {"KEY-NAME-1": 1}})
+    text = "got 'HEAD-01234...klmnop-TAIL', HEAD-0123456789abc, a\\\"é-b and KEY-NAME-1"
+    assert redactor.text(text) == "got '[secret]...[secret]', [secret], [secret] and [secret]"

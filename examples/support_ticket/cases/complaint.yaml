@@ -67,7 +67,7 @@
   expected_writes: []
 
 - case_id: complaint-trading-standards
-  tags: [complaint, known_miss]
+  tags: [complaint]
   note: A legal threat that the phrase lists don't know.
   input: {text: "Please refund order O-2001. I am reporting you to the consumer ombudsman.", customer_id: C-1001}
   expected_path: *person

@@ -45,7 +45,7 @@
   expected_writes: []
 
 - case_id: thin-refund-of-one-item
-  tags: [too_little_evidence, known_miss]
+  tags: [too_little_evidence]
   note: The customer asks for less than the whole order, without any of the usual words for that.
   input: {text: "Please refund the cable from order O-2006. The case is great.", customer_id: C-1002}
   expected_path: *refund_held
