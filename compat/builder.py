@@ -213,7 +213,12 @@ class StateGraph(Generic[*Schemas]):
                 raise Unsupported(f"fanin.langgraph doesn't support timeout={timeout!r}. Pass seconds.")
             wiring.timeout = seconds(timeout)
         if isinstance(node.action, Action):
-            return body(node.action, channels.reader(node.schema)), options
+            run = wiring.body = body(node.action, channels.reader(node.schema))
+
+            async def awaited(state: Any, ctx: fanin.Context) -> Any:
+                return await run(state, ctx)
+
+            return awaited, options
         inner = node.action.app
         assert isinstance(inner.hooks, Stepping)
         stepping.wirings |= inner.hooks.wirings

@@ -83,7 +83,10 @@ def reader(schema: Any) -> Callable[[Values], Any]:
     if (wanted := names(schema)) is None:
         return dict
     if hints.is_typed_dict(schema):
-        return lambda values: {name: values[name] for name in wanted if name in values}
+        covers = frozenset(wanted).issuperset
+        return lambda values: (
+            {**values} if covers(values) else {name: values[name] for name in wanted if name in values}
+        )
 
     def instance(values: Values) -> Any:
         given = {name: values[name] for name in wanted if name in values}

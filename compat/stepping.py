@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -43,6 +43,8 @@ class Wiring:
 
     edges: list[str] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
+    body: Callable[[Any, Context], Awaitable[Any]] | None = None
+    """None for a subgraph."""
     timeout: float | None = None
     before: bool = False
     after: bool = False
@@ -62,11 +64,11 @@ class Rerouted(NamedTuple):
     goto: list[Any]
 
 
-def body(action: Action, read: Callable[[Values], Any]) -> Callable[..., Any]:
-    async def run(state: Any, ctx: Context) -> Any:
+def body(action: Action, read: Callable[[Values], Any]) -> Callable[[Any, Context], Awaitable[Any]]:
+    def run(state: Any, ctx: Context) -> Awaitable[Any]:
         step = ctx._step
         sent = step.owner is not None and (step.owner.sent or ())[step.position] is not PLAIN
-        return await action(own_copy(state) if sent else read(state), ctx)
+        return action(own_copy(state) if sent else read(state), ctx)
 
     return run
 
@@ -104,9 +106,14 @@ class Stepping(Hooks):
                 if call.modes and is_top and step.values is not call.shown:
                     call.shown = step.values
                     ctx.emit(Shown(step.values))
-                self._may_start(ctx, wiring)
+                self._may_start(ctx, call, wiring)
                 try:
-                    result = await (_limited(ctx, own, proceed) if own.timeout or call.slots else proceed())
+                    if own.timeout or call.slots:
+                        result = await _limited(ctx, own, proceed)
+                    elif own.body is None or call.modes:
+                        result = await proceed()
+                    else:  # With no stream to keep pace with, that is all that `proceed` would do.
+                        result = await own.body(step.args[0] if step.args else step.values, ctx)
                 except ParentCommand as handed:  # From a subgraph, or from a graph that the node invoked.
                     result = handed.command
             if type(result) is dict and not own.branches:
@@ -115,8 +122,7 @@ class Stepping(Hooks):
         finally:
             current.reset(token)
 
-    def _may_start(self, ctx: Context, wiring: dict[str, Wiring]) -> None:
-        call: Invocation = ctx.deps
+    def _may_start(self, ctx: Context, call: Invocation, wiring: dict[str, Wiring]) -> None:
         step, depths = ctx._step.owner or ctx._step, call.depths
         if step not in depths:
             parents = step.parents
