@@ -20,7 +20,7 @@ RUN, STEP, KEY = "fanin.run", "fanin.step", "fanin.key"
 
 MAX_BYTES = 2_000_000
 """Temporal takes 2 MiB. Past that, a workflow's command is refused again and again, and its caller hears nothing."""
-MAX_ENTRIES = 50_000
+MAX_ENTRIES = 25_000
 """A workflow reads its log in one go, and Temporal's SDK takes two seconds without a pause for a deadlock."""
 
 Kind = Literal["call", "route", "each"]

@@ -40,6 +40,9 @@ T = TypeVar("T")
 SETTINGS = "fanin.settings"
 """The name of the worker's function that gives the graph, and how long a step may go without a heartbeat."""
 
+LONG_LOG = 5000
+"""Past this many entries, a timer parts reading a log from replaying it, lest the SDK take the two for a deadlock."""
+
 
 @workflow.defn(name=RUN, sandboxed=False)
 class RunWorkflow:
@@ -148,6 +151,8 @@ class _HostedRun(LiveRun):
         past = self._hosted.read(log, self.watched).past
         assert past.base is not None
         self.usage = past.usage()
+        if len(log.entries) > LONG_LOG:
+            await workflow.sleep(0.001)
         log.call.began = log.call.began or workflow.time()
         self.queued = min(workflow.time() - log.call.began, (log.call.timeout or 0) - 0.001)
         run = await self._run(past.base, past.start.writes, past, 0)

@@ -28,7 +28,8 @@ def noise(size):
     return random.Random(size).randbytes(size)
 
 
-async def test_long_loop_spans_several_histories(temporal):
+async def test_long_loop_spans_several_histories(temporal, monkeypatch):
+    monkeypatch.setattr("fanin.temporal.workflow.LONG_LOG", LAPS * 3 // 4)
     graph = build(
         "S>a a?a,E",
         {"a": lambda state: "a" if state["laps"] < LAPS else END},

@@ -4,8 +4,9 @@ import httpx
 import pytest
 
 from fanin import BadInput, GraphError, Limit, Retry, Retryable
-from fanin.temporal import Client, Worker
+from fanin.temporal import Client, TooLarge, Worker
 from fanin.temporal.failures import error_of, failure_of
+from fanin.temporal.messages import MAX_ENTRIES, Log, pack, unpack
 from fanin.tracing.errors import describe
 from kit.graphs import build
 
@@ -46,6 +47,14 @@ async def test_threads_forks_streams_and_bad_input_are_refused():
 def test_worker_checks_its_options(options, reason):
     with pytest.raises(BadInput, match=reason):
         Worker(APP, None, **options)
+
+
+def test_log_with_too_many_entries_is_refused_however_well_it_compresses():
+    log = Log("r", 0, b"", [b"step"] * MAX_ENTRIES)
+    assert unpack(pack(log)) == log
+    log.entries.append(b"step")
+    with pytest.raises(TooLarge, match="25,001 steps and calls"):
+        pack(log)
 
 
 def status_error(status):

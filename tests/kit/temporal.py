@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+import subprocess
 import uuid
 from contextlib import asynccontextmanager, contextmanager
 
@@ -25,7 +26,9 @@ def server(**settings):
 
     def ready():
         socket.create_connection(("127.0.0.1", port), timeout=1).close()
-        return True
+        # The port opens before the server is healthy and has its namespace.
+        probe = [program, "workflow", "count", "--address", f"127.0.0.1:{port}", "--namespace", "default"]
+        return subprocess.run(probe, capture_output=True, timeout=30).returncode == 0
 
     with running(command, ready):
         yield f"127.0.0.1:{port}"
