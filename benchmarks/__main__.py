@@ -10,13 +10,13 @@ import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from benchmarks import report
+from benchmarks import postgres, report
 from benchmarks.harness import ROOT, Options, measure
 from benchmarks.libraries import LIBRARIES, PEERS
 from benchmarks.rows import Row, rows
 
 PUBLISHED_CHART = ROOT / "docs" / "images" / "benchmarks.png"
-app = typer.Typer(add_completion=False)
+app = typer.Typer(add_completion=False, pretty_exceptions_show_locals=False)
 
 
 def choose(known: list[Row], patterns: list[str]) -> list[Row]:
@@ -65,6 +65,9 @@ def main(
     width: Annotated[int | None, typer.Option(min=1, help="Branches, items, tickets at once and clients.")] = None,
     depth: Annotated[int | None, typer.Option(min=1, help="Steps, turns of a thread and stored runs.")] = None,
     latency: Annotated[float, typer.Option(min=0, help="Milliseconds that every node sleeps.")] = 0,
+    server: Annotated[
+        str | None, typer.Option("--postgres", metavar="URL", help="Add the row that saves to this PostgreSQL server.")
+    ] = None,
     output: Annotated[Path, typer.Option(file_okay=False, help="Folder for the results.")] = Path("build/bench"),
     chart: Annotated[bool, typer.Option(help="Draw the chart.")] = True,
     publish: Annotated[bool, typer.Option("--publish", help="Write the docs' chart and print Markdown.")] = False,
@@ -79,11 +82,12 @@ def main(
         if unknown := set(library or ()) - set(LIBRARIES):
             raise typer.BadParameter(f"No library is called {min(unknown)!r}. Choose from {', '.join(LIBRARIES)}.")
         names = [name for name in LIBRARIES if not library or name in library]
-        chosen = choose(rows(width, depth, latency / 1e3), workload or [])
+        chosen = choose(rows(width, depth, latency / 1e3, server is not None), workload or [])
         output.mkdir(parents=True, exist_ok=True)
         (output / "workers.log").unlink(missing_ok=True)
         results = report.conditions(names, rounds, latency)
-        results["rows"] = asyncio.run(measure_all(chosen, names, Options(output, rounds, budget)))
+        with postgres.offered(server):
+            results["rows"] = asyncio.run(measure_all(chosen, names, Options(output, rounds, budget)))
         (output / "results.json").write_text(json.dumps(results, indent=1) + "\n")
 
     if publish:

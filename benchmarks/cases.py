@@ -15,8 +15,8 @@ class Case:
     size: int = 0
     """Nodes, laps, items, turns or stored runs; 0 for a shape whose size is fixed."""
     mode: str = ""
-    """`sqlite` saves every step, `traced` records a span for each, `streamed` reads its events, `nested` puts it
-    in a subgraph, and `file` loads it from a graph file."""
+    """`sqlite` and `postgres` save every step, `traced` records a span for each, `streamed` reads its events,
+    `nested` puts it in a subgraph, and `file` loads it from a graph file."""
     runs: int = 1
     """How many runs go at once."""
     latency: float = 0
@@ -41,6 +41,8 @@ class Setup:
     """Where to save every step, if the case saves them."""
     stack: AsyncExitStack
     """Closed after the last run."""
+    postgres: bool = False
+    """Whether to save every step to the PostgreSQL server instead."""
 
 
 Run = Callable[[int], Awaitable[Mapping[str, Any]]]
@@ -53,6 +55,8 @@ Table = Mapping[str, Builder | Mapping[str, Builder]]
 STOPS = range(0, 50, 7)
 """How many steps past its size `resume` is cut off. Its cost depends on how far back the run's last mark is."""
 PAGE = 50
+LISTED = 10
+"""How many runs `fanin runs` is asked for: all that the smallest store has."""
 
 EXPECTED: dict[str, Callable[[int, int], dict[str, Any]]] = {
     "chain": lambda size, number: {"count": size},
@@ -66,8 +70,13 @@ EXPECTED: dict[str, Callable[[int, int], dict[str, Any]]] = {
     "resume": lambda size, number: {"resumed_at": [size + more for more in STOPS]},
     "get": lambda size, number: {"count": 1},
     "list": lambda size, number: {"pages": [PAGE] * 5},
+    "runs": lambda size, number: {"listed": LISTED},
+    "show": lambda size, number: {"shown": True},
+    "grade": lambda size, number: {"cases": size, "failed": len(range(0, size, 10))},
     "thread": lambda size, number: {"items": [nodes.page(turn) for turn in range(size)]},
 }
+EXPECTED |= {f"ported_{shape}": EXPECTED[shape] for shape in ("chain", "loop", "fan", "map")}
+EXPECTED["ported_agent"] = lambda size, number: {"count": size}
 STEPS: dict[str, Callable[[int], int]] = {
     "chain": lambda size: size,
     "map": lambda size: size + 2,  # The items, their node and the join.

@@ -58,7 +58,8 @@ async def built(
 ) -> AsyncIterator[Callable[[], Awaitable[float]]]:
     """Give a function that does the case once, checks every result and returns what `gauge` measured of the runs."""
     async with AsyncExitStack() as stack:
-        run = await builder(case, Setup(folder / "runs.db" if case.mode == "sqlite" else None, stack))
+        database = folder / "runs.db" if case.mode == "sqlite" else None
+        run = await builder(case, Setup(database, stack, case.mode == "postgres"))
         unused = itertools.count()
 
         async def once() -> float:

@@ -41,6 +41,10 @@ def speed(case: Case, times_the_fastest_peer: float) -> Row:
     return Row(case.name, (case,), Target("peer", times_the_fastest_peer))
 
 
+def ported(case: Case) -> Row:
+    return Row(case.name, (case,), Target("peer", 3 if case.mode else 10), peers=["langgraph"])
+
+
 def footprint(case: Case, meter: str, megabytes: float) -> Row:
     return Row(f"{case.name}_{meter}", (case,), Target("value", megabytes), "MB", meter, repeats=False)
 
@@ -77,6 +81,13 @@ def growth(case: Case, megabytes: float) -> Row:
     return Row(f"{case.name}_growth", (case,), target, "MB", "growth", peers=(), repeats=False, patience=600)
 
 
+def grading(case: Case) -> list[Row]:
+    """One sample each, since ten times the cases take many seconds."""
+    time = replace(scaling(case, meter="part"), repeats=False, patience=600)
+    memory = replace(time, name=f"{case.name}_memory_10x", meter="memory", target=Target("value", 1.2))
+    return [time, memory]
+
+
 def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
     def deep(shape: str, size: int, mode: str = "") -> Case:
         return Case(shape, depth or size, mode, latency=latency)
@@ -87,6 +98,7 @@ def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
     def tickets(runs: int, mode: str = "") -> Case:
         return Case("ticket", mode=mode, runs=runs, latency=latency)
 
+    on_postgres = tickets(width or 1000, "postgres")
     return [
         speed(deep("chain", 100), 6),
         speed(deep("loop", 1000), 6),
@@ -100,6 +112,7 @@ def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
         speed(deep("chain", 100, "sqlite"), 2),
         speed(tickets(1, "sqlite"), 2),
         speed(tickets(width or 1000, "sqlite"), 12),
+        Row(on_postgres.name, (on_postgres,), Target("peer", 5), peers=["langgraph"], patience=600),
         speed(wide("map", 1000, "sqlite"), 12),
         speed(deep("grow", 500, "sqlite"), 3),
         footprint(deep("grow", 500, "sqlite"), "disk", 1.0),
@@ -112,7 +125,10 @@ def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
         scaling(Case("resume", depth or 100, "sqlite"), 100, 2, "part"),
         scaling(Case("get", depth or 1000, "sqlite"), 100, 1.25),
         scaling(Case("list", depth or 1000, "sqlite"), 100, 1.25),
+        scaling(Case("runs", depth or 10, "sqlite"), 10 if depth else 10_000, 1.5),
+        scaling(Case("show", depth or 10, "sqlite"), 10 if depth else 10_000, 1.5),
         scaling(Case("thread", depth or 100, "sqlite"), 10, 11, "disk"),
+        *grading(Case("grade", width or 1000)),
         span_cost(deep("chain", 100)),
         overhead(deep("chain", 100), "streamed", 1.5),
         overhead(tickets(1), "streamed", 1.5),
@@ -125,11 +141,22 @@ def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
         stall(tickets(width or 1000, "sqlite")),
         stall(wide("map", 10000)),
         growth(tickets(width or 100, "sqlite"), 2),
+        *(
+            ported(sized(f"ported_{shape}", size, mode))
+            for mode in ("", "sqlite", "sync")
+            for sized, shape, size in [
+                (deep, "chain", 50),
+                (deep, "loop", 50),
+                (wide, "fan", 50),
+                (wide, "map", 100),
+                (deep, "agent", 20),
+            ]
+        ),
     ]
 
 
-def rows(width: int | None = None, depth: int | None = None, latency: float = 0) -> list[Row]:
+def rows(width: int | None = None, depth: int | None = None, latency: float = 0, postgres: bool = False) -> list[Row]:
     """Every row at the given sizes. Targets were set for the standard cases, so other cases have none."""
     targets = {(row.name, row.cases): row.target for row in _rows(None, None, 0)}
-    distinct = {row.name: row for row in _rows(width, depth, latency)}
+    distinct = {row.name: row for row in _rows(width, depth, latency) if postgres or row.cases[0].mode != "postgres"}
     return [replace(row, target=targets.get((row.name, row.cases))) for row in distinct.values()]

@@ -4,16 +4,17 @@ import json
 import operator
 from collections.abc import Callable
 from functools import partial
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Annotated, Any, TypedDict
 
-from benchmarks import nodes
+from benchmarks import nodes, postgres
 from benchmarks.cases import Case, Run, Setup, Table
-from benchmarks.libraries import fanin_history
+from benchmarks.libraries import fanin_grading, fanin_history, ported
 from benchmarks.nodes import Node, Writes
-from fanin import END, START, App, Limit, SQLiteStore, StateGraph
+from fanin import END, START, App, Limit, PostgresStore, SQLiteStore, StateGraph
 from fanin.events import StepEnded
 
 
@@ -46,6 +47,9 @@ async def runner(
 ) -> Run:
     if setup.database:
         options["store"] = await setup.stack.enter_async_context(SQLiteStore(setup.database))
+    if setup.postgres:
+        store = PostgresStore(postgres.url(), schema=await postgres.new_schema())
+        options["store"] = await setup.stack.enter_async_context(store)
     app = graph.compile(**options)
 
     async def run(number: int) -> Writes:
@@ -194,6 +198,7 @@ async def service(case: Case, setup: Setup) -> App:
 
 
 WORKLOADS: Table = {
+    **ported.workloads(lambda: import_module("fanin.langgraph")),
     "chain": chain,
     "loop": loop,
     "decide": decide,
@@ -204,6 +209,7 @@ WORKLOADS: Table = {
     "chain_sqlite": chain,
     "map_sqlite": map_items,
     "ticket_sqlite": ticket,
+    "ticket_postgres": ticket,
     "grow_sqlite": grow,
     "chain_traced": chain_traced,
     "chain_nested": chain_nested,
@@ -216,5 +222,8 @@ WORKLOADS: Table = {
     "resume_sqlite": fanin_history.resume,
     "get_sqlite": fanin_history.get,
     "list_sqlite": fanin_history.listing,
+    "runs_sqlite": fanin_history.runs_command,
+    "show_sqlite": fanin_history.show_command,
     "thread_sqlite": fanin_history.thread,
+    "grade": fanin_grading.grade,
 }

@@ -1,14 +1,18 @@
 """fanin's workloads on a store that has a past: a long run, many runs, a long thread."""
 
+import asyncio
 import contextlib
+import io
 import random
 import sqlite3
+from collections.abc import Awaitable, Callable
+from functools import partial
 from pathlib import Path
 from time import perf_counter, time
 from typing import Annotated, Any, TypedDict
 
 from benchmarks import nodes
-from benchmarks.cases import PAGE, STOPS, Case, Run, Setup
+from benchmarks.cases import LISTED, PAGE, STOPS, Case, Run, Setup
 from benchmarks.nodes import Writes
 from fanin import END, START, App, Context, RunFailed, SQLiteStore, StateGraph, append
 from fanin.stores.rows import Change, NewRun, Standing
@@ -72,7 +76,7 @@ async def resume(case: Case, setup: Setup) -> Run:
     return run
 
 
-async def filled(case: Case, setup: Setup) -> tuple[App, SQLiteStore, list[str], float]:
+async def filled(case: Case, setup: Setup, page: int = PAGE) -> tuple[App, SQLiteStore, list[str], float]:
     """A store of `case.size` runs, the ids of those that are done, and a time before which half of them were made.
 
     The oldest are a page of one thread's runs and a page of failed ones, so that a scan would pass all the others.
@@ -84,12 +88,12 @@ async def filled(case: Case, setup: Setup) -> tuple[App, SQLiteStore, list[str],
 
     store = await setup.stack.enter_async_context(SQLiteStore(setup.database))
     app = single(Tally, node).compile(store=store)
-    done = [(await app.run({"count": 1}, thread="old")).id for _ in range(PAGE)]
-    for _ in range(PAGE):
+    done = [(await app.run({"count": 1}, thread="old")).id for _ in range(page)]
+    for _ in range(page):
         with contextlib.suppress(RunFailed):
             await app.run({"count": 0})
     model = await store.load(done[0])
-    copies = [f"copy-{number:06}" for number in range(case.size - 2 * PAGE)]
+    copies = [f"copy-{number:06}" for number in range(case.size - 2 * page)]
     for half in (copies[: len(copies) // 2], copies[len(copies) // 2 :]):
         middle = time()
         for first in range(0, len(half), COPIES_A_COMMIT):
@@ -115,6 +119,45 @@ async def listing(case: Case, setup: Setup) -> Run:
 
     async def run(number: int) -> Writes:
         return {"pages": [len(await store.runs(limit=PAGE, **query)) for query in queries]}
+
+    return run
+
+
+def command_line() -> Callable[..., Awaitable[str]]:
+    """Gives what a `fanin` command prints. Python's start is left out: that fixed cost would hide any growth."""
+    from typer.main import get_command
+
+    from fanin.cli.main import app
+
+    fanin = get_command(app)
+
+    def printed(*words: str) -> str:
+        with contextlib.redirect_stdout(io.StringIO()) as output:
+            fanin(words, standalone_mode=False)
+        return output.getvalue()
+
+    return partial(asyncio.to_thread, printed)  # A command has an event loop of its own.
+
+
+async def runs_command(case: Case, setup: Setup) -> Run:
+    app, _, _, _ = await filled(case, setup, LISTED // 2)
+    fanin = command_line()
+
+    async def run(number: int) -> Writes:
+        table = await fanin("runs", f"--db={setup.database}", f"--limit={LISTED}")
+        return {"listed": sum(line.split()[1] == app.name for line in table.splitlines())}
+
+    return run
+
+
+async def show_command(case: Case, setup: Setup) -> Run:
+    _, store, ids, _ = await filled(case, setup, LISTED // 2)
+    # In the smallest store the done runs are all of one thread, and only its first costs as little as a copy.
+    ids = ids if (await store.load(ids[-1])).info.thread is None else ids[:1]
+    fanin, rng = command_line(), random.Random(0)
+
+    async def run(number: int) -> Writes:
+        return {"shown": "  count = 1" in (await fanin("show", rng.choice(ids), f"--db={setup.database}")).splitlines()}
 
     return run
 

@@ -12,8 +12,9 @@ from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
 from langgraph.types import Send
 
-from benchmarks import nodes
+from benchmarks import nodes, postgres
 from benchmarks.cases import Case, Run, Setup, Table
+from benchmarks.libraries import ported
 from benchmarks.nodes import Node, Writes
 
 
@@ -59,12 +60,30 @@ async def saving(graph: StateGraph, setup: Setup) -> Any:
     return graph.compile(checkpointer=saver)
 
 
-async def runner(graph: StateGraph, setup: Setup, start: Callable[[int], Writes]) -> Run:
+async def saving_to_postgres(graph: StateGraph, setup: Setup, way: str) -> Any:
+    from langgraph.checkpoint.postgres.aio import AsyncPostgresSaver
+    from psycopg import AsyncConnection
+    from psycopg.rows import dict_row
+    from psycopg_pool import AsyncConnectionPool
+
+    schema = await postgres.new_schema()
+    options = {"autocommit": True, "prepare_threshold": 0, "row_factory": dict_row}
+    options["options"] = f"-c search_path={schema} -c synchronous_commit=on"
+    if way == "pool":
+        opening = AsyncConnectionPool(postgres.url(), min_size=10, kwargs=options, open=False)
+    else:
+        opening = await AsyncConnection.connect(postgres.url(), **options)
+    saver = AsyncPostgresSaver(await setup.stack.enter_async_context(opening))
+    await saver.setup()
+    return graph.compile(checkpointer=saver)
+
+
+async def runner(graph: StateGraph, setup: Setup, start: Callable[[int], Writes], way: str = "") -> Run:
     config = {"recursion_limit": 1_000_000}
-    if setup.database is None:
+    if setup.database is None and not setup.postgres:
         app = graph.compile()
         return lambda number: app.ainvoke(start(number), config)
-    app = await saving(graph, setup)
+    app = await (saving_to_postgres(graph, setup, way) if setup.postgres else saving(graph, setup))
     # The default durability starts the next step before the last is saved, which is a weaker promise.
     return lambda number: app.ainvoke(
         start(number), config | {"configurable": {"thread_id": str(number)}}, durability="sync"
@@ -140,7 +159,7 @@ async def map_items(case: Case, setup: Setup) -> Run:
     return await runner(graph, setup, lambda number: {"inputs": list(range(case.size))})
 
 
-async def ticket(case: Case, setup: Setup) -> Run:
+async def ticket(case: Case, setup: Setup, way: str = "") -> Run:
     async def route(state: Any) -> str:
         return nodes.ticket_route(state)
 
@@ -152,7 +171,7 @@ async def ticket(case: Case, setup: Setup) -> Run:
         graph.add_edge("classify", name)
     graph.add_edge(list(nodes.LOOKUPS), "join").add_edge("join", "verify").add_edge("reply", "submit")
     graph.add_conditional_edges("verify", route, ["reply", "human"])
-    return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)})
+    return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)}, way)
 
 
 async def service(case: Case, setup: Setup) -> Any:
@@ -221,7 +240,23 @@ async def service(case: Case, setup: Setup) -> Any:
     return SimpleNamespace(run=run)
 
 
+def names() -> Any:
+    """What the ported programs import."""
+    from langgraph.checkpoint.sqlite.aio import AsyncSqliteSaver
+    from langgraph.graph import add_messages
+
+    return SimpleNamespace(
+        START=START,
+        END=END,
+        StateGraph=StateGraph,
+        Send=Send,
+        add_messages=add_messages,
+        AsyncSqliteSaver=AsyncSqliteSaver,
+    )
+
+
 WORKLOADS: Table = {
+    **ported.workloads(names),
     "chain": chain,
     "loop": loop,
     "fan": fan,
@@ -231,6 +266,7 @@ WORKLOADS: Table = {
     "chain_sqlite": chain,
     "map_sqlite": map_items,
     "ticket_sqlite": ticket,
+    "ticket_postgres": {way: partial(ticket, way=way) for way in ("one connection", "pool")},
     "service_sqlite": service,
     "grow_sqlite": {"plain reducer": partial(grow, Pages), "DeltaChannel": partial(grow, DeltaPages)},
 }

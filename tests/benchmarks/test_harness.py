@@ -53,6 +53,7 @@ def test_fanin_and_the_floor_give_right_results_on_every_workload(tmp_path):
     names += " map3_stall ticket_x3_sqlite_stall"
     ours = "chain3_streamed ticket_streamed map3_streamed chain3_nested chain3_file decide3_file service_x3_sqlite"
     ours += " resume3_sqlite_100x get3_sqlite_100x list3_sqlite_100x thread3_sqlite_disk_10x"
+    ours += " runs3_sqlite_10x show3_sqlite_10x"
     options = "--library fanin --library floor --width 3 --depth 3 --rounds 1 --no-chart"
     command = [sys.executable, "-m", "benchmarks", *options.split()]
     command += [f"--workload={name}" for name in f"{names} {ours}".split()]
