@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from fanin import END, RunFailed
+from fanin import END, RunFailed, Wait
 from fanin.temporal import TooLarge, replay
 from kit.graphs import build
 from kit.temporal import both, histories, hosting, server
@@ -62,6 +62,22 @@ async def test_history_may_end_inside_subgraphs_and_beside_a_question(temporal):
     nodes = {"m": inner, "q": lambda state, ctx: ctx.ask("?")}
     run = await both(temporal, build("S>m,q", nodes=nodes, options={"m": {"each": lambda state: [{}] * 4}}))
     assert (run.status, run.state["log"]) == ("paused", ["a"] * 40)
+
+
+async def test_history_may_end_during_a_grace_period(temporal):
+    slow = build("S>x x?x,E", {"x": ["x"] * 29 + ["E"]}).compile()
+    graph = build("S>a,b a>j b>j", nodes={"b": slow}, options={"j": {"wait": Wait(grace=600)}})
+    run = await both(temporal, graph)
+    assert run.path == ["a", "b", "j"]
+    assert len(await histories(temporal, "graph", run.id)) > 1
+
+
+async def test_max_steps_counts_across_histories(temporal):
+    async with hosting(temporal, build("S>a a?a,E", {"a": ["a"]}, max_steps=30).compile()) as client:
+        with pytest.raises(RunFailed, match="max_steps of 30") as failed:
+            await client.run({})
+    assert len(failed.value.run.path) == 30
+    assert len(await histories(temporal, "graph", failed.value.run.id)) > 1
 
 
 def writing(name, value):
