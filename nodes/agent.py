@@ -12,7 +12,7 @@ from typing import Any
 from fanin import BadInput, Context, NodeSpec, Retry
 
 from .answers import Answer, correction
-from .chat import Message, Reply, Requested, chat, model_of, opening
+from .chat import Message, Reply, Requested, chat, check_reads, model_of, opening
 from .clients import clients
 from .json_fields import Misfit, json_object
 from .model import Model, ModelError
@@ -31,6 +31,8 @@ def agent(
     model: str | Model | None = None,
     max_turns: int = 10,
     literals: Mapping[str, Iterable[Any]] | None = None,
+    conditions: Sequence[str] = (),
+    reads: Sequence[str] | None = None,
 ) -> NodeSpec:
     """A task whose model may call `tools` first, in at most `max_turns` replies. The last must be the answer.
 
@@ -39,7 +41,8 @@ def agent(
     the node has 300 s for each of three attempts.
     """
     chosen = model_of(model, "An agent")
-    answer = Answer("An agent", prompt, output_fields, literals)
+    answer = Answer("An agent", prompt, output_fields, literals, conditions)
+    check_reads(reads, "An agent")
     toolbox = Toolbox(tools)
     if type(max_turns) is not int or max_turns < 1:
         raise BadInput(f"An agent takes a whole number from 1 as max_turns, not {max_turns!r}.")
@@ -67,9 +70,9 @@ def agent(
 
     async def run(state: Any, *items: Any, ctx: Context) -> dict[str, Any]:
         async with clients.hold(chosen.endpoint()):  # All turns share a connection.
-            return await converse(ctx, opening(answer.instructions, state, items))
+            return await converse(ctx, opening(ctx, answer.instructions, state, items, reads))
 
-    return NodeSpec(run, writes=answer.names, timeout=300, retry=Retry(attempts=3))
+    return NodeSpec(run, writes=answer.names, timeout=300, retry=Retry(attempts=3), reads=reads)
 
 
 def _exchange(reply: Reply, results: list[str]) -> list[Message]:

@@ -7,6 +7,7 @@ later attempt that would send the same request gets the reply again, for nothing
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 Message = dict[str, Any]
 
 BYTES_PER_TOKEN = 4
+_EVENTS = "text/event-stream"
 
 
 class Refused(ModelError):
@@ -57,9 +59,25 @@ def model_of(model: str | Model | None, user: str) -> Model:
     return model if isinstance(model, Model) else Model(model)
 
 
-def opening(instructions: str, state: Any, items: tuple[Any, ...]) -> list[Message]:
+def check_reads(reads: Sequence[str] | None, user: str) -> None:
+    if reads is None:
+        return
+    if isinstance(reads, str) or not isinstance(reads, Sequence) or not all(isinstance(name, str) for name in reads):
+        raise BadInput(f"{user} takes a list of fields as reads, not {reads!r}.")
+
+
+def opening(
+    ctx: Context, instructions: str, state: Any, items: tuple[Any, ...], reads: Sequence[str] | None
+) -> list[Message]:
     """The state is data in a message of its own, and never part of the prompt."""
-    data = {"state": seen(state), "item": items[0]} if items else seen(state)
+    data = seen(state)
+    if reads is not None and isinstance(data, Mapping):
+        data = {name: data[name] for name in reads if name in data}  # A check's review is given all that it sees.
+        if reads and not data:
+            names = ", ".join(map(repr, reads))
+            raise ModelError(f"{ctx.node!r} sent no request: the state has none of the fields that it reads, {names}.")
+    if items:
+        data = {"state": data, "item": items[0]}
     # Sorted, so that a resume makes the same request whatever the order of the fields.
     text = json.dumps(jsonable(data), ensure_ascii=False, sort_keys=True)
     return [{"role": "system", "content": instructions}, {"role": "user", "content": text}]
@@ -84,9 +102,13 @@ async def _send(ctx: Context, model: Model, name: str, request: dict[str, Any]) 
     span = _chat_span(name)
     estimate = _tokens(json.dumps(request, ensure_ascii=False))
     arrived = _Arrived()
-    async with model.admitted(ctx, estimate), clients.hold(model.endpoint()) as client:
+    endpoint = model.endpoint()
+    async with model.admitted(ctx, estimate), clients.hold(endpoint) as client:
         try:
             await _stream(ctx, client, name, request, arrived)
+        except Exception as error:
+            endpoint.scrub(error)
+            raise
         finally:
             if arrived.begun:  # What was cut off or cancelled has been paid for too.
                 usage = model.charge(ctx, estimate, *(arrived.usage or (estimate, _tokens(arrived.output()))))
@@ -99,21 +121,47 @@ async def _send(ctx: Context, model: Model, name: str, request: dict[str, Any]) 
         raise BrokenStream(f"The reply of {name!r} stopped before its end.")
     span.set_attribute("gen_ai.response.finish_reasons", [arrived.finish])
     if arrived.refusal or arrived.finish == "content_filter":
-        raise Refused(f"{name!r} refused to answer {ctx.node!r}: {''.join(arrived.refusal) or 'content filter'}")
+        why = endpoint.without_key("".join(arrived.refusal)) or "content filter"
+        raise Refused(f"{name!r} refused to answer {ctx.node!r}: {why}")
     return Reply(text=_whole(arrived.text), calls=arrived.requested(), finish=arrived.finish)
 
 
 async def _stream(ctx: Context, client: AsyncOpenAI, name: str, request: dict[str, Any], arrived: _Arrived) -> None:
+    import httpx2
     import openai
 
     # As extra_body, the request is sent as it is: the SDK takes milliseconds to walk a long list of messages.
     async with await client.chat.completions.create(model=name, messages=[], stream=True, extra_body=request) as stream:
+        form = stream.response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
         try:
+            if form.endswith("json") and (body := await stream.response.aread()).lstrip().startswith(b"{"):
+                if text := arrived.add(_as_chunk(json.loads(body))):
+                    await ctx.emit(text)
+                return
             async for chunk in stream:
                 if text := arrived.add(chunk):
                     await ctx.emit(text)
-        except (openai.APIError, ValueError, TypeError, AttributeError) as error:  # The SDK checks no chunk's form.
-            raise BrokenStream(f"The reply of {name!r} broke off: {error}") from error
+        # The SDK checks no chunk's form.
+        except (openai.APIError, httpx2.HTTPError, ValueError, TypeError, AttributeError) as error:
+            how = "broke off" if form == _EVENTS else f"is {form or 'of no content type'}, and cannot be read"
+            raise BrokenStream(f"The reply of {name!r} {how}: {error}") from error
+    if not arrived.begun and form != _EVENTS:
+        raise BrokenStream(
+            f"The reply of {name!r} is {form or 'of no content type'}, and neither a stream nor a chat completion."
+            " Check the base URL."
+        )
+
+
+def _as_chunk(completion: dict[str, Any]) -> Any:
+    """The reply of a server that ignores `stream`, as a stream's only chunk."""
+    from openai.types.chat import ChatCompletionChunk
+
+    match completion:
+        case {"choices": [{"message": dict(message)} as choice, *_]}:
+            calls = [{**call, "index": place} for place, call in enumerate(message.get("tool_calls") or ())]
+            only = {"delta": {**message, "tool_calls": calls}, "finish_reason": choice.get("finish_reason") or "stop"}
+            return ChatCompletionChunk.construct(choices=[only], usage=completion.get("usage"))
+    raise ValueError(completion.get("error") or "it is no chat completion.")
 
 
 @dataclass(slots=True)

@@ -9,21 +9,47 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import re
 import ssl
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import anyio
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
 
+NO_KEY = "none"
+"""The SDK insists on a key, though a local server needs none."""
+
 
 @dataclass(frozen=True, slots=True)
 class Endpoint:
     base_url: str
     api_key: str = field(repr=False)
+
+    def without_key(self, value: Any) -> Any:
+        """Text or JSON from the server, which may echo the key."""
+        if isinstance(value, dict):
+            return {name: self.without_key(part) for name, part in value.items()}
+        if isinstance(value, list):
+            return [self.without_key(part) for part in value]
+        if not isinstance(value, str) or (key := self.api_key.strip()) in ("", NO_KEY):
+            return value
+        spellings = "|".join(map(re.escape, (key, repr(key)[1:-1])))
+        # A stand-in such as "x" is also a part of ordinary words.
+        return re.sub(spellings if len(key) >= 8 else rf"(?<!\w)(?:{spellings})(?!\w)", "[key]", value)
+
+    def scrub(self, error: BaseException | None) -> None:
+        """Take the key out of an error and its causes. In place, since retries and `on_error` go by its class."""
+        done = set()
+        while error is not None and id(error) not in done:
+            done.add(id(error))
+            error.args = tuple(map(self.without_key, error.args))
+            for name in vars(error).keys() & {"message", "body"}:
+                setattr(error, name, self.without_key(getattr(error, name)))
+            error = error.__cause__ or error.__context__
 
 
 @dataclass(slots=True)

@@ -69,9 +69,10 @@ def expression(text: str) -> Evaluate:
 def parse(text: str) -> ast.expr:
     if not isinstance(text, str) or not text.strip() or len(text) > MAX_LENGTH:
         raise BadInput(f"A condition is text of 1 to {MAX_LENGTH:,} characters.")
+    source = f"({text}\n)"  # In brackets, it may span lines.
     try:
         with warnings.catch_warnings(action="ignore"):
-            tree = ast.parse(f"({text}\n)", mode="eval").body  # In brackets, it may span lines.
+            tree = ast.parse(source, mode="eval").body
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         raise BadInput(
             f"{text!r} cannot be read. Write ==, and, or and not as in Python, put text in straight quotes,"
@@ -84,7 +85,19 @@ def parse(text: str) -> ast.expr:
         raise BadInput(f"A condition may be nested {MAX_DEPTH} deep.")
     if isinstance(tree, ast.Tuple):
         raise BadInput(f"{text!r} has a stray comma, or is empty. Write numbers without commas, as in 10000.")
+    _refuse_lone_members(tree, source)
     return tree
+
+
+def _refuse_lone_members(tree: ast.expr, source: str) -> None:
+    """`a in ('xy')` looks like a list of one, but would look for `a` inside the text."""
+    lines = source.encode().splitlines(keepends=True)
+    for node in ast.walk(tree):
+        for sign, right in zip(node.ops, node.comparators, strict=True) if isinstance(node, ast.Compare) else ():
+            if isinstance(sign, ast.In | ast.NotIn) and constant(right) is not ...:
+                before = b"".join(lines[: right.lineno - 1]) + lines[right.lineno - 1][: right.col_offset]
+                if before.rstrip().endswith(b"("):
+                    raise BadInput(f"({ast.unparse(right)}) is no list. Write [{ast.unparse(right)}], or use ==.")
 
 
 def field_name(node: ast.expr) -> str | None:

@@ -16,9 +16,12 @@ from uuid import UUID
 from fanin import BadInput, BadWrite, NodeSpec, Overwrite
 from fanin.tracing.redaction import PATTERNS, mask
 
+from .operands import closest, nearest
 from .views import seen
 
 _NO_TEXT = (int, float, Decimal, UUID, date, time, timedelta, Enum, type(None))
+_NEAR_MISS = 0.75
+"""As alike as four letters with two of them swapped."""
 
 
 def filter(
@@ -30,7 +33,8 @@ def filter(
 ) -> NodeSpec:
     """A node that masks the text in `fields`, at any depth. `kinds` are among "email", "phone", "card", "id" and "key".
 
-    If there are `phrases`, it writes those that it finds to the field `flags`. Case, width and spacing don't matter.
+    If there are `phrases`, it adds those that it finds to the field `flags`. Case, width and spacing don't matter.
+    A field may be absent, but the step fails if all are, or if one looks like a slip.
     """
     for what, names in (("fields", fields), ("phrases", phrases), ("kinds", kinds)):
         if isinstance(names, str) or not all(isinstance(name, str) and name.strip() for name in names):
@@ -41,6 +45,7 @@ def filter(
 
     async def run(state: Any) -> dict[str, Any]:
         values = seen(state)
+        _refuse_slips(fields, values, flags)
         texts: list[str] = []
         writes: dict[str, Any] = {}
 
@@ -53,10 +58,33 @@ def filter(
                 writes[name] = Overwrite(masked)
         if patterns:
             text = "\0".join(map(_folded, texts))
-            writes[flags] = [phrase for phrase, pattern in patterns.items() if pattern.search(text)]
+            earlier = values[flags] if isinstance(values.get(flags), list | tuple) else ()
+            found = [phrase for phrase, pattern in patterns.items() if phrase not in earlier and pattern.search(text)]
+            if not earlier:
+                writes[flags] = found  # A plain write, so that a reducer can merge those of parallel filters.
+            elif found:
+                writes[flags] = Overwrite([*earlier, *found])
         return writes
 
     return NodeSpec(run, writes=[*fields, flags] if patterns else list(fields))
+
+
+def _refuse_slips(fields: Collection[str], values: Mapping[str, Any], flags: str) -> None:
+    """A state of any fields lets no wrong name be found before the run, and the text would pass unmasked."""
+    absent = [name for name in fields if name not in values]
+    others = [name for name in values if name not in fields and name != flags] if absent else []
+    for name in absent:
+        if "." in name:
+            whole = name.partition(".")[0]
+            advice = f"A filter takes whole fields, and masks at any depth: name {whole!r}."
+        elif close := closest(name, others, _NEAR_MISS):
+            advice = f"Did you mean {close!r}?"
+        else:
+            continue
+        raise BadWrite(f"cannot mask {name!r}, which is no field. {advice}", name)
+    if absent and len(absent) == len(fields):
+        names = ", ".join(map(repr, absent))
+        raise BadWrite(f"has nothing to mask: the state has no {names}. {nearest(absent[0], others)}", absent[0])
 
 
 def _folded(text: str) -> str:

@@ -3,27 +3,36 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import math
 import os
 import threading
 from collections import Counter
 from collections.abc import AsyncIterator, Mapping
+from dataclasses import dataclass
 from typing import Any, Self
 
 from fanin import BadInput, Context, FaninError, Limit, Usage
 
-from .clients import Endpoint, clients
+from .clients import NO_KEY, Endpoint, clients
 from .extras import require
 
 _OWN_OPTIONS = ("model", "messages", "stream", "tools", "tool_choice", "n")
 
 
 class ModelError(FaninError):
-    """A model gave no answer that could be used. Raised as it is, the model has no name or no endpoint."""
+    """A model gave no answer that could be used. Raised as it is, it had no name, no endpoint or no data."""
 
 
 class BudgetExceeded(ModelError):
     """The run has spent its `token_budget`, so the request was not sent."""
+
+
+@dataclass(slots=True)
+class _Debt:
+    """Tokens that were used beyond their estimate, which the next request takes from the rate."""
+
+    tokens: int = 0
 
 
 class Model:
@@ -69,8 +78,7 @@ class Model:
         self._api_key = api_key
         self._rate = Limit(per_second=tokens_per_minute / 60, burst=tokens_per_minute) if tokens_per_minute else None
         self._lock = threading.Lock()
-        self._owed = 0
-        """Tokens that were used beyond their estimate, which the next request takes from the rate."""
+        self._debt = _Debt()
         self._under_way: Counter[str] = Counter()
         """By run, the estimates of the requests that have not ended."""
         self._kept: list[Endpoint] = []
@@ -90,6 +98,22 @@ class Model:
 
     # The rest is for the nodes.
 
+    def renamed(self, name: str) -> Model:
+        """Another model at this endpoint, which shares this one's budget, rate and options. Its prices are unknown."""
+        if name == self.name:
+            return self
+        other = copy.copy(self)
+        other.name, other.input_price, other.output_price = name, 0.0, 0.0
+        return other
+
+    def capped(self, token_budget: int | None) -> Model:
+        """This model, with the lower of its own budget and `token_budget`."""
+        if token_budget is None or (self.token_budget is not None and self.token_budget <= token_budget):
+            return self
+        other = copy.copy(self)
+        other.token_budget = token_budget
+        return other
+
     def chosen_name(self) -> str:
         if name := self.name or os.environ.get("FANIN_MODEL"):
             return name
@@ -102,8 +126,7 @@ class Model:
             raise ModelError("The model has no endpoint. Give it a base_url, or set OPENAI_BASE_URL.")
         if not base_url.lower().startswith(("http://", "https://")):
             raise ModelError("The model's base_url, or OPENAI_BASE_URL, must begin with http:// or https://.")
-        # The SDK insists on a key, though a local server needs none.
-        return Endpoint(base_url, self._api_key or os.environ.get("OPENAI_API_KEY") or "none")
+        return Endpoint(base_url, self._api_key or os.environ.get("OPENAI_API_KEY") or NO_KEY)
 
     @contextlib.asynccontextmanager
     async def admitted(self, ctx: Context, estimate: int) -> AsyncIterator[None]:
@@ -116,14 +139,14 @@ class Model:
                     f" and its token_budget is {self.token_budget}."
                 )
             self._under_way[ctx.run_id] += estimate
-            owed, self._owed = self._owed, 0
+            owed, self._debt.tokens = self._debt.tokens, 0
         try:
             async with self._rate.hold(cost=estimate + owed) if self._rate else contextlib.nullcontext():
                 owed = 0
                 yield
         finally:
             with self._lock:
-                self._owed += owed
+                self._debt.tokens += owed
                 self._under_way[ctx.run_id] -= estimate
                 if not self._under_way[ctx.run_id]:
                     del self._under_way[ctx.run_id]
@@ -133,5 +156,5 @@ class Model:
         cost = (input_tokens * self.input_price + output_tokens * self.output_price) / 1e6
         ctx.report(input_tokens=input_tokens, output_tokens=output_tokens, cost=cost)
         with self._lock:
-            self._owed += max(0, input_tokens + output_tokens - estimate)
+            self._debt.tokens += max(0, input_tokens + output_tokens - estimate)
         return Usage(input_tokens, output_tokens, cost)

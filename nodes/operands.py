@@ -45,12 +45,13 @@ def nearest(name: str, known: Iterable[object]) -> str:
     return f"Choose from {', '.join(map(repr, names[:12]))}{more}." if names else "There is none to choose from."
 
 
-def closest(name: str, known: Iterable[str]) -> str | None:
+def closest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
     wanted, folded = name.casefold()[:100], {option.casefold()[:100]: option for option in known}
     # Matching is slow, so among hundreds of names only the alphabetical neighbours are tried.
     ordered = sorted(folded)
     first = max(0, min(bisect.bisect(ordered, wanted) - 100, len(ordered) - 200))
-    return next((folded[match] for match in difflib.get_close_matches(wanted, ordered[first : first + 200], n=1)), None)
+    matches = difflib.get_close_matches(wanted, ordered[first : first + 200], n=1, cutoff=cutoff)
+    return folded[matches[0]] if matches else None
 
 
 @functools.lru_cache(maxsize=256)

@@ -9,8 +9,8 @@ from typing import Any
 from fanin import App, BadInput, GraphError, NodeSpec, StateGraph
 
 from ..decision import decision
+from ..demands import Demand
 from ..model import Model
-from .demands import Demand
 from .format import COMMON, KINDS
 from .forms import BAD, sound
 from .kinds import BUILDERS, Definition
@@ -41,7 +41,6 @@ def build(
 ) -> tuple[StateGraph[Any], App[Any] | None]:
     """The graph, and its compiled form if that has no problems. Problems go to the scope's source."""
     nodes = _nodes(graph["nodes"], scope.source)
-    _share(graph, scope)
     wiring = Wiring(nodes, scope)
     wiring.read(graph)
     state = State(graph, nodes, scope, related)
@@ -64,7 +63,7 @@ def build(
         for problem in error.problems:
             if not (
                 scope.source.problems
-                and ((wiring.unsure and _ABOUT_SHAPE.search(problem)) or _ALREADY_SAID.search(problem))
+                and ((wiring.unsure and _ABOUT_SHAPE.search(problem)) or _already_said(problem, nodes))
             ):
                 _place(problem, nodes, scope.source)
         return built, None
@@ -73,11 +72,11 @@ def build(
 def _nodes(given: dict[str, Any], source: Source) -> dict[str, Any]:
     if "END" in given:
         source.report(("nodes", "END"), "END stands for the end of a branch. Give this node another name.")
-    return {name: {"type": BAD} if node is BAD else node for name, node in given.items()}
+    return {name: {"type": BAD} if node is BAD else dict(node) for name, node in given.items()}
 
 
-def _share(graph: dict[str, Any], scope: Scope) -> None:
-    """Add the file's models and limits to the scope. Those of the caller come first."""
+def shared(graph: dict[str, Any], scope: Scope) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The models and the limits that the file defines. One that has a problem is None."""
     models: dict[str, Any] = {}
     limits: dict[str, Any] = {}
     for name, given in graph["models"].items() if isinstance(graph.get("models"), dict) else ():
@@ -87,7 +86,17 @@ def _share(graph: dict[str, Any], scope: Scope) -> None:
             scope.source.report(("models", name), str(error))
     for name, given in graph["limits"].items() if isinstance(graph.get("limits"), dict) else ():
         limits[name] = limit_of(given, ("limits", name), scope) if sound(given) else None
-    scope.models, scope.limits = {**models, **scope.models}, {**limits, **scope.limits}
+    return models, limits
+
+
+def _already_said(problem: str, nodes: dict[str, Any]) -> bool:
+    """A filter's fields are its writes too, and have been held against the state."""
+    return bool(_ALREADY_SAID.search(problem)) or any(
+        problem.startswith(f"writes= of {name!r} names {field!r}")
+        for name, node in nodes.items()
+        if node["type"] == "filter" and isinstance(node["fields"], list)
+        for field in node["fields"]
+    )
 
 
 def _body(node: Definition, wiring: Wiring, subgraphs: Mapping[str, App[Any] | None]) -> Any:

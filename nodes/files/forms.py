@@ -127,9 +127,10 @@ class Record(_Mapped):
             if name in self.keys:
                 kept[name] = self.keys[name].form.check(item, (*where, name), source)
                 continue
-            source.report((*where, name), f"There is no key {name!r} here. {nearest(name, unused or self.keys)}")
-            # Read as what was meant, so that one slip is one problem.
-            if meant := closest(name, unused):
+            meant = closest(name, (key for key in unused if self.keys[key].required)) or closest(name, unused)
+            offer = nearest(name, [meant] if meant else unused or self.keys)
+            source.report((*where, name), f"There is no key {name!r} here. {offer}")
+            if meant:  # Read as what was meant, so that one slip is one problem.
                 kept[meant] = self.keys[meant].form.check(item, (*where, name), Source(source.path))
         for name, key in self.keys.items():
             if key.required and name not in kept:

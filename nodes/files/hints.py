@@ -3,18 +3,16 @@
 from __future__ import annotations
 
 import ast
-import functools
 import operator
 from collections.abc import Iterable, Mapping
 from types import GenericAlias, NoneType
 from typing import Annotated, Any, Literal
 
-from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no other.
-
 from fanin import BadInput, append, last, merge, once
 
 from .. import conditions
-from ..operands import nearest
+from ..demands import typed_dict, union
+from ..operands import nearest, number
 from .forms import sound
 from .problems import Where
 from .scope import Scope
@@ -32,18 +30,8 @@ TYPES: dict[str, Any] = {
 REDUCERS = {"append": append, "merge": merge, "add": operator.add, "last": last, "once": once, "min": min, "max": max}
 
 
-def union(hints: Iterable[Any]) -> Any:
-    members = list(hints)
-    return Any if Any in members else functools.reduce(operator.or_, members)
-
-
 def one_of(values: Iterable[Any]) -> Any:
     return Literal[tuple(values)]
-
-
-def typed_dict(name: str, fields: Mapping[str, Any], *, total: bool) -> Any:
-    make: Any = TypedDict
-    return make(name, dict(fields), total=total)
 
 
 def hint_of(given: Any, where: Where, scope: Scope) -> Any:
@@ -67,7 +55,14 @@ def hint_of(given: Any, where: Where, scope: Scope) -> Any:
     if "reducer" not in given:
         return hint
     reducer = scope.find("reducer", given["reducer"], {**REDUCERS, **scope.functions}, (*where, "reducer"), "")
+    if hint is float and reducer is operator.add:
+        reducer = _add_numbers
     return hint if reducer is None else Annotated[hint, reducer]
+
+
+def _add_numbers(old: Any, new: Any) -> Any:
+    """A field of floats starts at 0.0, which would make a float of every sum of integers."""
+    return (old or 0) + number(new)
 
 
 def _described(given: dict[str, Any], where: Where, scope: Scope) -> Any:

@@ -13,10 +13,11 @@ from ..check import check
 from ..filter import filter
 from ..human import human
 from ..mcp import MCPTool
-from ..operands import fields_of
+from ..operands import closest, fields_of
 from ..outside import write
 from ..task import task
 from ..tool import tool
+from .forms import BAD, sound
 from .problems import Where
 from .scope import Scope, missing
 from .state import State
@@ -41,13 +42,31 @@ class Definition:
         return self.scope.function(self.keys[key], self.at(key))
 
 
-def _model(keys: dict[str, Any], scope: Scope) -> Any:
-    return scope.models.get(keys["model"], keys["model"]) if "model" in keys else scope.models.get("default")
+def _model(keys: dict[str, Any], where: Where, scope: Scope) -> Any:
+    """A model that has a problem is None in the scope."""
+    name, default = keys.get("model", "default"), scope.models.get("default")
+    if (model := scope.models.get(name)) is not None:
+        return model.capped(default.token_budget) if default and model.token_budget is None else model
+    if "model" not in keys or name in scope.models:
+        return None
+    if name not in (model.name for model in scope.models.values() if model) and (close := closest(name, scope.models)):
+        scope.source.report(
+            (*where, "model"), f"There is no model {name!r}. Did you mean {close!r}? If not, add it to models."
+        )
+    return default.renamed(name) if default else name
+
+
+def _reads(node: Definition) -> Any:
+    return node.keys["reads"] if sound(node.keys.get("reads", BAD)) else None
 
 
 def _asking(node: Definition) -> dict[str, Any]:
-    outputs, literals = node.state.outputs[node.name], node.state.literals(node.name)
-    return {"output_fields": outputs, "literals": literals, "model": _model(node.keys, node.scope)}
+    return {
+        "output_fields": node.state.outputs[node.name],
+        "literals": node.state.literals(node.name),
+        "model": _model(node.keys, node.at(), node.scope),
+        "reads": _reads(node),
+    }
 
 
 def _task(node: Definition) -> Any:
@@ -120,7 +139,8 @@ def _check(node: Definition) -> Any:
     }
     review = node.keys.get("review")
     if review is not None and "prompt" in review:
-        review = task(review["prompt"], output_fields={"objections": list[str]}, model=_model(review, node.scope))
+        model = _model(review, node.at("review"), node.scope)
+        review = task(review["prompt"], output_fields={"objections": list[str]}, model=model, reads=_reads(node))
     elif review is not None:
         review = node.scope.body(review["function"], node.at("review", "function"))
     return check(**layers, review=review)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,14 +15,15 @@ from ..mcp import MCPServer
 from ..model import Model
 from ..operands import closest
 from . import parsing
-from .building import build
-from .demands import demands_of
+from .building import build, shared
 from .format import GRAPH
-from .problems import GraphFileError, Source, Where
+from .problems import GraphFileError, Problem, Source, Where
 from .scope import Scope, functions_of
+from .state import demands_of
 
 ENDINGS = (".json", ".yaml", ".yml")
 MAX_NESTING = 50
+MAX_REBUILDS = 1000
 
 
 @dataclass(eq=False)
@@ -32,7 +33,48 @@ class _File:
     subgraphs: dict[str, _File] = field(default_factory=dict)
     family: set[_File] = field(default_factory=set)
     """Its subgraphs, at any depth."""
-    compiled: App[Any] | None = None
+    models: dict[str, Any] = field(default_factory=dict)
+    limits: dict[str, Any] = field(default_factory=dict)
+    """Those that it defines."""
+
+
+class _Builder:
+    """Builds a file once for each line of parents that hand models or limits down to it."""
+
+    def __init__(self, files: Collection[_File], handed: Scope) -> None:
+        self._handed = handed
+        self._demands = {file: demands_of(file.source) for file in files}
+        self._built: dict[tuple[_File, ...], tuple[StateGraph[Any] | None, App[Any] | None]] = {}
+        for file in files:
+            if file.graph is not None:
+                file.models, file.limits = shared(file.graph, replace(handed, source=file.source))
+
+    def build(self, file: _File, parents: tuple[_File, ...] = ()) -> tuple[StateGraph[Any] | None, App[Any] | None]:
+        line = (*parents, file)
+        if file.graph is None or line in self._built:
+            return self._built.get(line, (None, None))
+        if len(self._built) > len(self._demands) + MAX_REBUILDS:
+            why = f"Subgraphs are used under more than {MAX_REBUILDS:,} sets of models and limits. Define them once."
+            raise GraphFileError([Problem(str(self._handed.source.path), None, "", why)])
+        givers = line if file.models or file.limits else parents
+        subgraphs = {name: self.build(inner, givers)[1] for name, inner in file.subgraphs.items()}
+        kin = (other for other in self._demands if other in file.family or file in other.family)
+        related = [demand for other in kin for demand in self._demands[other]]
+        self._built[line] = build(file.graph, self._scope(line), subgraphs, related)
+        return self._built[line]
+
+    def _scope(self, line: tuple[_File, ...]) -> Scope:
+        """The outermost definition of a name counts, but a file cannot raise the budget of one inside it."""
+        models: dict[str, Any] = {}
+        limits: dict[str, Any] = {}
+        for file in reversed(line):
+            for name, model in file.models.items():
+                models[name] = model.capped(models[name].token_budget) if model and models.get(name) else model
+            limits |= file.limits
+        handed = self._handed
+        return replace(
+            handed, source=line[-1].source, models={**models, **handed.models}, limits={**limits, **handed.limits}
+        )
 
 
 def load(
@@ -47,19 +89,13 @@ def load(
 
     The file reaches only the `functions` and MCP `servers` given here, by name. `functions` also holds the classes that
     it names; a module stands for its `__all__`, or else the public functions and classes that it defines. `models` and
-    `limits` come before those that the file defines under the same names.
+    `limits` come before those that the file defines under the same names, as a file's come before its subgraphs'.
     """
     handed = functions_of(functions) if isinstance(functions, ModuleType) else functions or {}
     files: dict[Path, _File] = {}
-    _read(Path(path), files, {})
-    demands = {file: demands_of(file.source) for file in files.values()}
-    built = None
-    for file in files.values():
-        if file.graph is not None:
-            kin = (other for other in demands if other in file.family or file in other.family)
-            scope = Scope(file.source, handed, servers or {}, models or {}, limits or {})
-            subgraphs = {name: inner.compiled for name, inner in file.subgraphs.items()}
-            built, file.compiled = build(file.graph, scope, subgraphs, [d for other in kin for d in demands[other]])
+    top = _read(Path(path), files, {})
+    scope = Scope(top.source, handed, servers or {}, models or {}, limits or {})
+    built, _ = _Builder(files.values(), scope).build(top)
     problems = [
         problem
         for file in reversed(files.values())

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fanin import NodeSpec
 
+from .. import demands as asked
 from ..check import FIELDS as CHECK_FIELDS
+from ..demands import Demand, typed_dict, union
 from ..operands import nearest
 from ..outside import FIELDS as WRITE_FIELDS
 from ..outside import Status
-from . import demands as asked
-from .demands import Demand
 from .forms import BAD, sound
-from .hints import hint_of, one_of, typed_dict, union
-from .problems import Where
+from .hints import hint_of, one_of
+from .problems import Source, Where
 from .scope import Scope
 
 _WRITTEN: dict[str, dict[str, Any]] = {
@@ -25,12 +25,21 @@ _WRITTEN: dict[str, dict[str, Any]] = {
 _UNTYPED: Any = object()
 
 
+def demands_of(source: Source) -> list[Demand]:
+    return [
+        demand._replace(where=where)
+        for texts in (source.conditions, source.expressions)
+        for where, text in texts.items()
+        for demand in asked.demands_in(text, is_condition=texts is source.conditions)
+    ]
+
+
 class State:
     """`related` are the demands of the graph's parents and subgraphs, which count where its own say nothing."""
 
     def __init__(self, graph: dict[str, Any], nodes: dict[str, Any], scope: Scope, related: Sequence[Demand]) -> None:
         self._scope = scope
-        self._demands = asked.demands_of(scope.source)
+        self._demands = demands_of(scope.source)
         self._related = related
         self._about_items = {("nodes", name, "arguments") for name, node in nodes.items() if "each" in node}
         self._class: Any = None
@@ -94,7 +103,10 @@ class State:
         elif isinstance(given, list):
             seen = set()
             for place, item in enumerate(given):
-                for name, hint in self._listed(item, (*where, place)):
+                fields: Iterable[tuple[str, Any]] = self._listed(item, (*where, place))
+                if _describes_one_field(item):
+                    fields = [(item["name"], self._hint(item.get("type"), (*where, place, "type")))]
+                for name, hint in fields:
                     if name in seen:
                         self._scope.source.report((*where, place), f"{name!r} is listed twice. Keep one.")
                     seen.add(name)
@@ -127,6 +139,13 @@ class State:
             return declared
         own = asked.inferred(path, self._demands, self._known, closed)
         return asked.inferred(path, self._related, self._known, closed) if own is Any else own
+
+
+def _describes_one_field(item: Any) -> bool:
+    """`{name: x, type: number}` does, but `{name: string, type: string}` is two fields."""
+    if not isinstance(item, dict) or not {"name"} < item.keys() <= {"name", "type", "description"}:
+        return False
+    return isinstance(item["name"], str) and item["name"].partition("|")[0].strip() not in ("string", "str")
 
 
 def _type_of(value: Any) -> Any:

@@ -22,6 +22,8 @@ class Streamed:
 class Status:
     code: int
     headers: dict = field(default_factory=dict)
+    body: object = field(default_factory=lambda: {"error": {"message": "scripted"}})
+    """Bytes, or what is sent as JSON."""
 
 
 def delta(finish=None, **fields):
@@ -36,6 +38,13 @@ def ending(finish="stop", usage=(10, 5)):
 def says(answer, **end):
     text = answer if isinstance(answer, str) else json.dumps(answer)
     return Streamed([*(delta(content=text[at : at + 8]) for at in range(0, len(text), 8)), *ending(**end)])
+
+
+def completion(**message):
+    """The reply of a server that ignores `stream`."""
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}
+    usage = {"prompt_tokens": 10, "completion_tokens": 5}
+    return Status(200, body={"object": "chat.completion", "choices": [choice], "usage": usage})
 
 
 def calls(*wanted):
@@ -99,7 +108,7 @@ class _Handler(BaseHTTPRequestHandler):
         self.server.requests.append(request)
         reply = self.server.script.pop(0) if self.server.script else Status(418)
         if isinstance(reply, Status):
-            body = b'{"error": {"message": "scripted"}}'
+            body = reply.body if isinstance(reply.body, bytes) else json.dumps(reply.body).encode()
             self.begin(reply.code, {"Content-Type": "application/json", "Content-Length": len(body), **reply.headers})
             self.wfile.write(body)
             return

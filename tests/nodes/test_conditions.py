@@ -174,3 +174,10 @@ def test_a_decision_with_no_answer_fails_its_step(test):
     with pytest.raises(RunFailed) as caught:
         deciding(test).run_sync({"amount": "6"})
     assert (caught.value.node, type(caught.value.__cause__)) == ("risk", ConditionError)
+
+
+def test_one_value_in_round_brackets_is_not_taken_for_a_list():
+    for text in ("a in ('x')", "é == 'é' or\n a not in ( 'x' )"):
+        with pytest.raises(BadInput, match=r"Write \['x'\]"):
+            condition(text)
+    assert condition("(a in ('x',)) and (a in 'xy')")({"a": "x"})

@@ -3,7 +3,7 @@ import os
 import socket
 import sys
 import threading
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
@@ -38,8 +38,8 @@ def stdio(tmp_path):
     assert "fanin-mcp" not in [thread.name for thread in threading.enumerate()]
 
 
-@pytest.fixture
-def serve(tmp_path):
+@contextmanager
+def serving(folder):
     """Each call starts the HTTP server, on the same port, and gives its URL."""
     [port] = free_ports(1)
 
@@ -48,32 +48,56 @@ def serve(tmp_path):
             return True
 
     def start():
-        stack.enter_context(running([sys.executable, SCRIPT, tmp_path, str(port)], listening, {"CURRENCY": "EUR"}))
+        stack.enter_context(running([sys.executable, SCRIPT, folder, str(port)], listening, {"CURRENCY": "EUR"}))
         return f"http://127.0.0.1:{port}/mcp"
 
     with ExitStack() as stack:
         yield start
 
 
+@pytest.fixture(scope="module")
+def http_notes(tmp_path_factory):
+    return tmp_path_factory.mktemp("http")
+
+
+@pytest.fixture(scope="module")
+def url(http_notes):
+    """A start takes seconds, so the tests that leave the server alive share one."""
+    with serving(http_notes) as start:
+        yield start()
+
+
 @pytest.fixture
-def http(serve):
-    with MCPServer(serve(), headers={"X-Key": "secret"}) as server:
+def http(url, http_notes):
+    (http_notes / "hanging").unlink(missing_ok=True)
+    with MCPServer(url, headers={"X-Key": "secret"}) as server:
         yield server
+    (http_notes / "down").unlink(missing_ok=True)
 
 
 @pytest.fixture(params=["stdio", "http"])
-def server(request):
-    return request.getfixturevalue(request.param)
+def transport(request):
+    return request.param
 
 
-async def test_many_runs_share_one_connection_and_leave_no_task(server, tmp_path, no_task_left):
+@pytest.fixture
+def server(request, transport):
+    return request.getfixturevalue(transport)
+
+
+@pytest.fixture
+def notes(transport, tmp_path, http_notes):
+    return tmp_path if transport == "stdio" else http_notes
+
+
+async def test_many_runs_share_one_connection_and_leave_no_task(server, notes, no_task_left):
     app = alone(tool(server.tool("add"), output="sum"))
     runs = await asyncio.gather(*(app.run({"a": n, "other": 0}) for n in range(20)))
     assert [run.state["sum"] for run in runs] == list(range(1, 21))
     run = await alone(tool(server.tool("orders.find"))).run({"order": "o"})
     assert run.state == {"order": "o", "amount": 30, "currency": "EUR"}
     assert made(run) == [("orders.find", "done")]
-    assert len(pids(tmp_path)) == 1
+    assert len(pids(notes)) == 1
     no_task_left()
 
 
@@ -84,9 +108,9 @@ async def test_a_tools_failure_is_raised_and_not_retried(server):
         assert failed.run.steps[0].attempts == 1
 
 
-async def test_closing_fails_the_calls_under_way_and_the_next_one_connects_again(server, tmp_path):
+async def test_closing_fails_the_calls_under_way_and_the_next_one_connects_again(server, notes):
     call = asyncio.create_task(server.tool("hang").call({}))
-    await asyncio.to_thread(eventually, (tmp_path / "hanging").exists, "the call")
+    await asyncio.to_thread(eventually, (notes / "hanging").exists, "the call")
     await server.aclose()
     with pytest.raises(ServerLost):
         await call
@@ -100,24 +124,25 @@ async def test_a_process_that_dies_in_a_call_is_started_again(stdio, tmp_path):
     assert len(pids(tmp_path)) == 2
 
 
-async def test_an_http_server_that_dies_in_a_call_is_connected_again(http, serve, store):
-    app = alone(tool(http.tool("die_once"), output="x"), retry=AT_ONCE, store=store)
-    assert (await failure(app, ServerLost, run_id="r")).run.steps[0].attempts == 3
-    serve()
-    assert (await app.resume("r")).state == {"x": "alive"}
+async def test_an_http_server_that_dies_in_a_call_is_connected_again(tmp_path, store):
+    with serving(tmp_path) as start, MCPServer(start(), headers={"X-Key": "secret"}) as server:
+        app = alone(tool(server.tool("die_once"), output="x"), retry=AT_ONCE, store=store)
+        assert (await failure(app, ServerLost, run_id="r")).run.steps[0].attempts == 3
+        start()
+        assert (await app.resume("r")).state == {"x": "alive"}
 
 
-async def test_a_bad_gateway_is_a_lost_server(http, tmp_path):
+async def test_a_bad_gateway_is_a_lost_server(http, http_notes):
     await http.tools()
-    (tmp_path / "down").touch()
+    (http_notes / "down").touch()
     with pytest.raises(ServerLost):
         await http.tool("add").call({"a": 1})
 
 
-async def test_a_call_has_a_timeout(serve):
-    async with MCPServer(serve(), headers={"X-Key": "secret"}, timeout=3) as server:
+async def test_a_call_has_a_timeout(url):
+    async with MCPServer(url, headers={"X-Key": "secret"}, timeout=1.5) as server:
         await server.tools()
-        with pytest.raises(TimeoutError, match="3 s"):
+        with pytest.raises(TimeoutError, match=r"1\.5 s"):
             await server.tool("hang").call({})
 
 

@@ -127,3 +127,30 @@ async def test_a_run_keeps_the_version_that_it_began_with(store):
 
     assert (await app(1).run({}, run_id="r")).version == "1"
     assert (await app(2).resume("r", answer=1)).version == (await store.get("r")).record()["version"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("fields", "words"),
+    [
+        (["txet"], "Did you mean 'text'?"),
+        (["c", "txet"], "Did you mean 'text'?"),
+        (["text", "c.email"], "name 'c'"),
+        (["body"], "nothing to mask"),
+    ],
+)
+async def test_a_filter_fails_rather_than_miss_its_field(fields, words):
+    given = {"text": "a@example.com", "c": {"email": "a@example.com"}}
+    assert words in str(await failure(one(filter(fields)), BadWrite, given))
+
+
+class Flagged(TypedDict, total=False):
+    text: str
+    filter_flags: Annotated[list[str], append]
+
+
+@pytest.mark.parametrize("schema", [dict, Flagged])
+async def test_filters_add_to_the_flags_of_earlier_ones(schema):
+    phrases = {"a": ["sue"], "b": ["lawyer", "sue"], "c": ["secret"]}
+    nodes = {name: filter(["text"], phrases=listed) for name, listed in phrases.items()}
+    run = await build("S>a a>b b>c", schema=schema, nodes=nodes).compile().run({"text": "My lawyer will sue"})
+    assert run.state["filter_flags"] == ["sue", "lawyer"]

@@ -1,4 +1,6 @@
 import json
+import re
+import traceback
 from dataclasses import dataclass
 from datetime import date
 from typing import Annotated, Any, Literal, TypedDict
@@ -9,9 +11,9 @@ import pytest
 
 from fanin import BadInput, append
 from fanin.events import Emitted, StepRetrying
-from fanin.nodes import BrokenStream, InvalidAnswer, Refused, task
+from fanin.nodes import BrokenStream, InvalidAnswer, Model, ModelError, Refused, agent, task
 from kit.alone import AT_ONCE, alone, emitted, made
-from kit.models import Status, Streamed, delta, ending, says
+from kit.models import Status, Streamed, completion, delta, ending, says
 from kit.runs import failure
 
 GOOD = {"amount": 12}
@@ -112,6 +114,11 @@ async def test_literals_are_shown_and_type_an_untyped_field_without_limiting_it(
         (says(""), "not valid JSON"),
         (says('{"amount": NaN}'), "not valid JSON"),
         (says("[12]"), "not a JSON object"),
+        (says('Here: [{"amount": 1}]'), "not valid JSON"),
+        (says('{"amount": 1} or {"amount": 2}'), "not valid JSON"),
+        (says('<think>Perhaps {"amount": 1}'), "not valid JSON"),
+        (says('<think>Perhaps {"amount": 1}</think>No idea.'), "not valid JSON"),
+        (says('Perhaps {"amount": 1}, but', finish="length"), "cut off"),
         (says({}), "'amount' is missing"),
         (says({"amount": "12"}), "Expected `int`, got `str`"),
         (says({"amount": True}), "got `bool`"),
@@ -199,8 +206,87 @@ async def test_a_refusal_is_not_retried(llm, reply, error):
 
 @pytest.mark.parametrize(
     "options",
-    [{"prompt": " "}, {"model": 3}, *({"output_fields": bad} for bad in ("a", [], [1], {"a": pytest.Item}))],
+    [
+        {"prompt": " "},
+        {"model": 3},
+        {"reads": "a"},
+        {"conditions": "a"},
+        {"conditions": ["a >"]},
+        {"conditions": ["a > 1", "a == 'x'"]},
+        *({"output_fields": bad} for bad in ("a", [], [1], {"a": pytest.Item})),
+    ],
 )
 def test_bad_arguments_are_refused(options):
     with pytest.raises(BadInput):
         task(**{"prompt": "p", "output_fields": ["a"], **options})
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Sure: %s",
+        "Sure, as {asked}:\n```json\n%s\n```\nAnything else?",
+        '<think>Not {"amount": 1}.</think>%s',
+        'Not {"amount": 1}.\n</think>\n```\n%s\n```',
+    ],
+)
+async def test_an_answer_may_follow_words_or_thoughts(llm, form):
+    assert (await asking(llm.will(says(form % json.dumps(GOOD))), retry=None).run({})).state == GOOD
+
+
+async def test_conditions_type_the_fields_that_they_read_and_their_literals_are_shown(llm):
+    model = llm.will(says({"amount": "20000", "urgency": "low"}), says({"amount": 20000, "urgency": None}))
+    conditions = ["amount > 10000 or exists(urgency) and urgency == 'high'", "other == 1"]
+    node = task("p", output_fields=["amount", "urgency"], model=model, conditions=conditions)
+    assert (await alone(node, retry=AT_ONCE).run({})).state == {"amount": 20000, "urgency": None}
+    assert 'compare "urgency" with "high"' in llm.requests[0]["messages"][0]["content"]
+
+
+async def test_nothing_is_sent_if_all_that_a_task_reads_is_absent(llm):
+    app = alone(task("p", output_fields=["amount"], model=llm.will(says(GOOD)), reads=["text", "note"]))
+    assert "'text', 'note'" in str(await failure(app, ModelError, {"txt": "a"}))
+    await app.run({"text": "a", "secret": "b"})
+    assert [request["messages"][1]["content"] for request in llm.requests] == ['{"text": "a"}']
+
+
+async def test_a_server_may_ignore_stream(llm):
+    def twelve() -> int:
+        return 12
+
+    call = {"id": "c", "type": "function", "function": {"name": "twelve", "arguments": "{}"}}
+    model = llm.will(completion(content=None, tool_calls=[call]), completion(content=json.dumps(GOOD)))
+    run = await alone(agent("p", tools=[twelve], output_fields=["amount"], model=model)).run({})
+    assert (run.state, llm.shown(), run.usage.input_tokens, run.usage.output_tokens) == (GOOD, ["12"], 20, 10)
+
+
+@pytest.mark.parametrize(
+    ("reply", "words"),
+    [
+        (Status(200, {"Content-Type": "text/html; charset=utf-8"}, b"<html>"), "is text/html"),
+        (Status(200), "is application/json.*scripted"),
+        (Status(200, body=[]), "is application/json"),
+    ],
+)
+async def test_a_reply_of_another_kind_is_named(llm, reply, words):
+    assert re.search(words, str(await failure(asking(llm.will(reply), retry=None), BrokenStream)))
+
+
+KEY = "plain0secret"
+ECHO = {"error": {"message": f"Wrong key: {KEY}"}}
+
+
+@pytest.mark.parametrize(
+    ("reply", "error"),
+    [
+        (Status(401, body=ECHO), openai.AuthenticationError),
+        (Status(200, body=ECHO), BrokenStream),
+        (Streamed([ECHO]), BrokenStream),
+        (Streamed([delta(refusal=f"Wrong key: {KEY}"), *ending()]), Refused),
+    ],
+)
+async def test_a_key_that_the_server_echoes_is_in_no_error(llm, reply, error):
+    llm.will(reply)
+    failed = await failure(asking(Model("m", base_url=llm.url, api_key=KEY), retry=None), error)
+    shown = f"{traceback.format_exception(failed)} {failed.run.record()} {vars(failed.__cause__)}"
+    assert "Wrong key: [key]" in shown
+    assert KEY not in shown

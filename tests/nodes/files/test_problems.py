@@ -217,3 +217,18 @@ def test_checking_stops_in_a_file_that_is_all_slips(folder):
     found = folder.problems(json.dumps({"start": "node0", "nodes": nodes}), "g.json")
     assert (len(found), found[-1].message) == (201, "Checking stopped after 200 problems.")
     assert found[150].message.endswith("Did you mean 'node150'?")
+
+
+def test_a_slip_is_one_problem_with_the_name_that_was_meant(folder):
+    text = """
+        state: {text: string}
+        models: {cheap: {name: small}}
+        strat: a
+        nodes:
+          a: {type: filter, fields: [txet]}
+          b: {type: task, prompt: p, output_fields: [r], model: chaep}
+        end: [b]
+    """
+    expected = [(3, "Did you mean 'start'?"), (5, "Did you mean 'text'?"), (6, "Did you mean 'cheap'?")]
+    folder.expect(text, *expected)
+    folder.expect("strat: a\nnodes: {a: {type: human}}\nend: [a]", (1, "Did you mean 'start'?"))

@@ -7,8 +7,9 @@ from pathlib import Path
 import pytest
 
 from fanin import END, BadAnswer, BadInput, Command, MemoryStore, RunFailed, Send
-from fanin.nodes import ConditionError, MCPServer, Model, check
+from fanin.nodes import BudgetExceeded, ConditionError, MCPServer, Model, ModelError, check
 from kit.models import calls, says
+from kit.runs import failure
 
 SMALLEST = {
     "start": "classify",
@@ -66,6 +67,7 @@ async def test_the_smallest_form_runs_and_untyped_outputs_take_their_types_from_
         ("1 < x - 1 < 5", 3, "a"),
         ("x == known", 1, "a"),
         ("x != null and x > 1", None, "a"),
+        ("exists(x) and x > 1", None, "a"),
         ("'vip' in x", ["new"], [1]),
         ("x.amount > 1", {"amount": 2}, {"sum": 2}),
     ],
@@ -295,3 +297,70 @@ async def test_an_agent_a_review_and_a_tool_use_the_servers_and_models_that_were
         run = await graph.compile().run({})
     assert (llm.shown(1), run.state["verification_errors"]) == (["4", "6"], ["review: Too high."])
     assert [(sent["model"], sent.get("temperature")) for sent in llm.requests[1:]] == [("small", 0), ("big", None)]
+
+
+async def test_integers_stay_integers(folder, llm):
+    big = 12345678901234567
+    answer = {"x": big, "y": big, "deep": [{"n": big}, {"n": 2.0}], "total": big}
+    llm.will(says(answer))
+    app = folder.load(f"""
+        state: {{total: {{type: number, reducer: add}}}}
+        start: a
+        nodes:
+          a: {{type: task, prompt: p,
+              output_fields: [x, {{name: y, type: number}}, {{deep: "list[dict[str, number]]"}}, total]}}
+          b: {{type: decision, condition: x == {big}, true_next: c, false_next: END}}
+          c: {{type: human, answer_type: number, next: END}}
+    """).compile(store=MemoryStore())
+    run = await app.resume((await app.run({})).id, answer=big)
+    assert json.dumps(run.state, sort_keys=True) == json.dumps(answer | {"c": big}, sort_keys=True)
+
+
+async def test_fields_may_be_called_name_and_type(folder, llm):
+    llm.will(says({"name": "a", "type": "b"}))
+    text = "start: a\nnodes: {a: {type: task, prompt: p, output_fields: [{name: string, type: string}]}}\nend: [a]"
+    assert (await folder.load(text).compile().run({})).state == {"name": "a", "type": "b"}
+
+
+async def test_a_task_whose_reads_are_all_absent_sends_nothing(folder, llm):
+    graph = folder.load("start: a\nnodes: {a: {type: task, prompt: p, output_fields: [r], reads: [txt]}}\nend: [a]")
+    await failure(graph.compile(), ModelError, {"text": "a"})
+    assert not llm.requests
+
+
+TWO_TASKS = """
+start: a
+nodes:
+  a: &a {type: task, prompt: p, output_fields: [r], %s}
+  b: *a
+end: [b]
+"""
+HOLDER = "start: s\nnodes: {s: {type: graph, file: inner.yaml}}\nend: [s]\n"
+
+
+@pytest.mark.parametrize(
+    ("outer", "inner", "keys", "sent"),
+    [
+        ("{default: {name: big, token_budget: 5}}", "{}", "limit: api", "big"),
+        ("{default: {name: big, token_budget: 5}}", "{default: {name: own}}", "", "big"),
+        ("{default: {name: big}}", "{default: {token_budget: 5}}", "", "big"),
+        ("{default: {token_budget: 5}}", "{}", "model: gpt-x", "gpt-x"),
+        ("{default: {token_budget: 5}}", "{cheap: {name: small}}", "model: cheap", "small"),
+    ],
+)
+async def test_a_files_budget_holds_in_its_subgraphs_and_for_any_model(folder, llm, outer, inner, keys, sent):
+    llm.will(says({"r": 1}))
+    folder.write(TWO_TASKS % keys + f"models: {inner}", "inner.yaml")
+    graph = folder.load(HOLDER + f"models: {outer}\nlimits: {{api: {{concurrency: 1}}}}")
+    await failure(graph.compile(), BudgetExceeded)
+    assert [request["model"] for request in llm.requests] == [sent]
+
+
+async def test_a_file_with_two_parents_has_the_models_of_each(folder, llm):
+    llm.will(*[says({"r": 1})] * 4)
+    folder.write(TWO_TASKS % "", "inner.yaml")
+    for name in "xy":
+        folder.write(HOLDER + f"models: {{default: {{name: {name}}}}}", f"{name}.yaml")
+    graph = folder.load("start: x\nnodes: {x: {type: graph, file: x.yaml}, y: {type: graph, file: y.yaml}}\nend: [y]")
+    await graph.compile().run({})
+    assert [request["model"] for request in llm.requests] == list("xxyy")

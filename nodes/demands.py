@@ -5,16 +5,18 @@ from __future__ import annotations
 import ast
 import dataclasses
 import enum
+import functools
+import operator
 import typing
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import pairwise
 from types import GenericAlias, NoneType, UnionType
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-from ..conditions import constant, field_name, parse
-from ..operands import BOOLEAN, LIST, NULL, NUMBER, OBJECT, TEXT, kind, kind_of_class, nearest
-from .hints import typed_dict, union
-from .problems import Source, Where
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no other.
+
+from .conditions import constant, field_name, parse
+from .operands import BOOLEAN, LIST, NULL, NUMBER, OBJECT, TEXT, kind, kind_of_class, nearest
 
 _HINTS: dict[str, Any] = {BOOLEAN: bool, NUMBER: float, TEXT: str, LIST: list, OBJECT: dict}
 _TRUTH = (BOOLEAN, LIST, OBJECT)
@@ -32,16 +34,22 @@ class Demand(NamedTuple):
     """Whether it is asked to equal one of the literals, as opposed to lying beyond or holding one."""
     beside: tuple[str, ...] | None = None
     """Another path, which must be of the same kind."""
-    where: Where = ()
+    where: tuple[str | int, ...] = ()
+    """Its place in a file."""
 
 
-def demands_of(source: Source) -> list[Demand]:
-    return [
-        demand._replace(where=where)
-        for texts, kinds in ((source.conditions, _TRUTH), (source.expressions, ()))
-        for where, text in texts.items()
-        for demand in _demands(parse(text), kinds)
-    ]
+def union(hints: Iterable[Any]) -> Any:
+    members = list(hints)
+    return Any if Any in members else functools.reduce(operator.or_, members)
+
+
+def typed_dict(name: str, fields: Mapping[str, Any], *, total: bool) -> Any:
+    make: Any = TypedDict
+    return make(name, dict(fields), total=total)
+
+
+def demands_in(text: str, *, is_condition: bool = True) -> Iterator[Demand]:
+    return _demands(parse(text), _TRUTH if is_condition else ())
 
 
 def _path(node: ast.expr) -> tuple[str, ...] | None:
@@ -88,6 +96,9 @@ def _demands(node: ast.expr, kinds: tuple[str, ...]) -> Iterator[Demand]:
             parts = [(side, _kinds(node) or kinds or (NUMBER, TEXT)) for side in (left, right)]
         case ast.IfExp(test, body, orelse):
             parts = [(test, _TRUTH), (body, kinds), (orelse, kinds)]
+        case ast.Call(ast.Name("exists"), [argument]) if path := _path(argument):
+            yield Demand(path, (), (None,))  # As `!= null` does, it expects that there may be none.
+            return
         case ast.Call(ast.Name(name), [argument]):
             parts = [(argument, () if name == "exists" else _TAKEN.get(name, (LIST,)))]
         case ast.Subscript(holder, index):
