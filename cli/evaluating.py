@@ -14,7 +14,7 @@ from fanin.evals import CaseResult, Grader, JUnit, Report
 from fanin.tracing.report import wording
 
 from .batches import Bar, JSONListing, announce, grading, print_differences
-from .loading import _functions, open_deps, open_graph
+from .loading import open_deps, open_functions, open_graph
 from .printing import print_line, print_table
 from .terminal import CommandError, open_console
 
@@ -69,7 +69,7 @@ async def _evaluate(choices: Choices, listing: JSONListing | None) -> Report:
         grader = Grader(
             app,
             make_deps=partial(open_deps, choices.deps),
-            checks=_functions(choices.checks or ()),
+            checks=open_functions(choices.checks or ()),
             always=[dict([given.split("=", 1)]) if "=" in given else given for given in choices.check or ()],
             judge=choices.judge,
             send_writes=choices.send_writes,

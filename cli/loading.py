@@ -66,7 +66,7 @@ async def open_graph(
         if _is_file(graph):
             from fanin.nodes import load
 
-            yield load(graph, functions=_functions(functions or ()), servers=servers).compile()
+            yield load(graph, functions=open_functions(functions or ()), servers=servers).compile()
         elif functions or mcp:
             raise CommandError(f"--functions and --mcp are for a graph file, and {graph!r} is Python.")
         else:
@@ -134,7 +134,7 @@ def _compiled(reference: str) -> App[Any]:
     return found
 
 
-def _functions(references: Sequence[str]) -> dict[str, Any]:
+def open_functions(references: Sequence[str]) -> dict[str, Any]:
     from fanin.nodes.files import functions_of
 
     functions: dict[str, Any] = {}

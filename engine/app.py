@@ -77,7 +77,9 @@ class App(Generic[State]):
         A `run_id` that the store knows is continued, or its result returned. A run of a `thread` starts from the state
         of the thread's last run that was done. Nodes find `deps` in `ctx.deps`.
         """
-        return await starting.start(LiveRun(self, _run_id(run_id), deps, timeout), input, thread, run_id is not None)
+        return await starting.start(
+            LiveRun(self, run_id_from(run_id), deps, timeout), input, thread, run_id is not None
+        )
 
     def run_sync(
         self,
@@ -103,7 +105,7 @@ class App(Generic[State]):
         timeout: Seconds | None = None,
     ) -> Stream[State]:
         """`async with app.stream(input) as events:` is `run` with its events. With no input, it is `resume`."""
-        live = LiveRun(self, _run_id(run_id), deps, timeout)
+        live = LiveRun(self, run_id_from(run_id), deps, timeout)
         if input is None and run_id is not None:
             return Stream(live, lambda: starting.resume(live, answer, answers))
         if answer is not NO_ANSWER or answers is not None:
@@ -141,7 +143,7 @@ class App(Generic[State]):
         timeout: Seconds | None = None,
     ) -> Run[State]:
         """A new run that keeps every step that didn't follow from the step `at`, adds `update` there, and goes on."""
-        live = LiveRun(self, _run_id(new_id), deps, timeout)
+        live = LiveRun(self, run_id_from(new_id), deps, timeout)
         return await starting.fork(live, checked_name("run_id", run_id), at, update or {}, renamed)
 
     async def recover(self, *, deps: Any = None, every: Seconds | None = None) -> list[Run[State]]:
@@ -234,7 +236,7 @@ def _over(live: LiveRun, tell: Callable[[], None]) -> asyncio.Future[None]:
     return over
 
 
-def _run_id(given: str | None) -> str:
+def run_id_from(given: str | None) -> str:
     if given is not None:
         return checked_name("run_id", given)
     # Time first, so that a store's index of ids grows at its end.

@@ -13,7 +13,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..nodes.files.parsing import MAX_VALUES, _json_tokens, _Refused, _Token, _value, _yaml_tokens
+from ..nodes.files.parsing import MAX_VALUES, Refused, Token, json_tokens, value_of, yaml_tokens
 from ..nodes.files.problems import Source
 from .errors import BadCases
 
@@ -35,8 +35,8 @@ def documents(path: Path) -> Iterator[tuple[Any, Source]]:
             for tokens in _JSON(file).cases() if path.suffix.lower() in JSON_SUFFIXES else _yaml_cases(file):
                 source, first = Source(path), next(tokens)
                 source.lines[()] = first.line
-                yield _value(first, tokens, (), source), source
-    except _Refused as refusal:
+                yield value_of(first, tokens, (), source), source
+    except Refused as refusal:
         whole.report((), refusal.message, refusal.line)
     except UnicodeDecodeError:
         whole.report((), "This is not UTF-8. Save the file as UTF-8.")
@@ -56,7 +56,7 @@ class _JSON:
         self._line = 1
         self._decode = json.JSONDecoder(parse_int=str).raw_decode
 
-    def cases(self) -> Iterator[Iterator[_Token]]:
+    def cases(self) -> Iterator[Iterator[Token]]:
         while self._peek():
             if wrapper := _WRAPPER.match(self._text, self._at):
                 self._move(wrapper.end())
@@ -65,40 +65,40 @@ class _JSON:
             else:
                 yield self._case()
             if wrapper and not self._take("}"):
-                raise _Refused(_ALONE, self._line)
+                raise Refused(_ALONE, self._line)
 
-    def _items(self) -> Iterator[Iterator[_Token]]:
+    def _items(self) -> Iterator[Iterator[Token]]:
         if self._take("]"):
             return
         yield self._case()
         while not self._take("]"):
             if not self._take(","):
-                raise _Refused("This is not JSON: a comma or the list's closing ] is missing.", self._line)
+                raise Refused("This is not JSON: a comma or the list's closing ] is missing.", self._line)
             yield self._case()
 
-    def _case(self) -> Iterator[_Token]:
+    def _case(self) -> Iterator[Token]:
         self._peek()
         while True:
             try:
                 end = self._decode(self._text, self._at)[1]
                 break
             except RecursionError:
-                raise _Refused("This case is nested too deep.", self._line) from None
+                raise Refused("This case is nested too deep.", self._line) from None
             except json.JSONDecodeError as error:
                 held, fault = len(self._text) - self._at, error.pos - self._at
                 # No token spans lines, so only an error on the window's last line can come of its being cut off.
                 cut_off = self._text.find("\n", error.pos) < 0
                 if cut_off and held > MAX_CASE_CHARACTERS:
-                    raise _Refused(f"A case may have {MAX_CASE_CHARACTERS:,} characters.", self._line) from None
+                    raise Refused(f"A case may have {MAX_CASE_CHARACTERS:,} characters.", self._line) from None
                 if not cut_off or not self._read(max(held, _CHUNK)):
                     self._move(self._at + fault)
-                    raise _Refused(f"This is not JSON: {error.msg.removesuffix(' at')}.", self._line) from None
+                    raise Refused(f"This is not JSON: {error.msg.removesuffix(' at')}.", self._line) from None
         text, above = self._text[self._at : end], self._line - 1
         self._move(end)
         try:
-            return iter([_Token(token.kind, token.line + above, token.text) for token in _json_tokens(text)])
-        except _Refused as refusal:
-            raise _Refused(refusal.message, above + (refusal.line or 1)) from None
+            return iter([Token(token.kind, token.line + above, token.text) for token in json_tokens(text)])
+        except Refused as refusal:
+            raise Refused(refusal.message, above + (refusal.line or 1)) from None
 
     def _read(self, size: int) -> bool:
         more = self._file.read(size)
@@ -123,42 +123,42 @@ class _JSON:
         return found
 
 
-def _yaml_cases(file: Any) -> Iterator[Iterator[_Token]]:
-    tokens = _yaml_tokens(file)
+def _yaml_cases(file: Any) -> Iterator[Iterator[Token]]:
+    tokens = yaml_tokens(file)
     anchors = _Anchors()
     for first in tokens:
         head = [first, next(tokens)] if first.kind == "{" else [first]
         wrapped = len(head) == 2 and head[1].text == "cases"
         if wrapped and (first := next(tokens)).kind != "[":
-            raise _Refused("'cases' takes a list.", first.line)
+            raise Refused("'cases' takes a list.", first.line)
         if first.kind == "[":
             while (item := next(tokens)).kind != "end":
                 yield anchors.one_value(chain([item], tokens))
         elif first.kind != "bare" or first.text:  # Not an empty document.
             yield anchors.one_value(chain(head, tokens))
         if wrapped and (last := next(tokens)).kind != "end":
-            raise _Refused(_ALONE, last.line)
+            raise Refused(_ALONE, last.line)
 
 
 class _Anchors:
     """Keeps what is anchored, so that later cases can refer to it. An alias counts towards a case's size each time."""
 
     def __init__(self) -> None:
-        self._known: dict[str, list[_Token]] = {}
+        self._known: dict[str, list[Token]] = {}
 
-    def one_value(self, tokens: Iterable[_Token]) -> Iterator[_Token]:
-        seen: list[_Token] = []
+    def one_value(self, tokens: Iterable[Token]) -> Iterator[Token]:
+        seen: list[Token] = []
         opened: list[tuple[str | None, int]] = []
         size = 0
         for token in tokens:
             if token.kind == "alias" and token.text not in self._known:
-                raise _Refused(f"The alias *{token.text} has no anchor that ends before it.", token.line)
+                raise Refused(f"The alias *{token.text} has no anchor that ends before it.", token.line)
             start = len(seen)
             seen += self._known[token.text] if token.kind == "alias" else [token]
             size += sum(len(new.text) for new in seen[start:])
             if len(seen) > MAX_VALUES or size > MAX_CASE_CHARACTERS:
                 limits = f"{MAX_VALUES:,} values and {MAX_CASE_CHARACTERS:,} characters"
-                raise _Refused(f"A case may have {limits}, counting aliases.", token.line)
+                raise Refused(f"A case may have {limits}, counting aliases.", token.line)
             anchor, first = opened.pop() if token.kind == "end" else (token.anchor, start)
             if token.kind in ("{", "["):
                 opened.append((anchor, first))

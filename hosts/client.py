@@ -9,7 +9,7 @@ from typing import Any, Generic, NoReturn, TypeVar
 import temporalio.client
 
 from fanin import questions, starting
-from fanin.app import App, _run_id
+from fanin.app import App, run_id_from
 from fanin.errors import BadAnswer, BadInput, BadWrite, CannotResume, NotFound, RunBusy, RunFailed
 from fanin.lifecycle import LiveRun
 from fanin.memo import fingerprint
@@ -54,7 +54,7 @@ class Client(Generic[State]):
         """
         if thread is not None:
             _refuse("A thread", "Pass the state of its last run as input")
-        live = LiveRun(self._hosted.app, _run_id(run_id), None, timeout)
+        live = LiveRun(self._hosted.app, run_id_from(run_id), None, timeout)
         with self._calling(live) as call:
             found = await self._start(live, input, call)
             if found.log.status == "failed":
@@ -65,7 +65,7 @@ class Client(Generic[State]):
         self, input: State | Mapping[str, Any], *, run_id: str | None = None, timeout: Seconds | None = None
     ) -> str:
         """Start a run unless Temporal knows it, and give its id."""
-        live = LiveRun(self._hosted.app, _run_id(run_id), None, timeout)
+        live = LiveRun(self._hosted.app, run_id_from(run_id), None, timeout)
         with self._calling(live) as call:
             await self._start(live, input, call)
         return live.id

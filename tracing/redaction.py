@@ -96,7 +96,8 @@ class Redactor:
         # A message may have cut a secret short, or cut out its middle: its head or its tail is enough.
         found = (secret for secret in self._secrets if secret[:_FRAGMENT] in text or secret[-_FRAGMENT:] in text)
         spans = [span for secret in found for span in _places(secret, text)]
-        parts, done = [], 0
+        parts: list[str] = []
+        done = 0
         for start, end in sorted(spans):
             if start >= done:
                 parts += text[done:start], SECRET

@@ -32,14 +32,14 @@ _WORDS = {
 }
 
 
-class _Token(NamedTuple):
+class Token(NamedTuple):
     kind: Literal["{", "[", "end", "quoted", "bare", "alias"]
     line: int
     text: str = ""
     anchor: str | None = None
 
 
-class _Refused(Exception):
+class Refused(Exception):
     def __init__(self, message: str, line: int | None = None) -> None:
         self.message, self.line = message, line
 
@@ -48,15 +48,15 @@ def read(source: Source) -> Any:
     """The file's value, or UNREADABLE. Problems go to `source`."""
     try:
         text = _text(source)
-        tokens = _json_tokens(text) if source.path.suffix.lower() == ".json" else _yaml_tokens(text)
+        tokens = json_tokens(text) if source.path.suffix.lower() == ".json" else yaml_tokens(text)
         stream = _expanded(tokens)
         if (first := next(stream, None)) is None:
-            raise _Refused("The file is empty. A graph has start, nodes and end.")
+            raise Refused("The file is empty. A graph has start, nodes and end.")
         source.lines[()] = first.line
-        value = _value(first, stream, (), source)
+        value = value_of(first, stream, (), source)
         if second := next(stream, None):
-            raise _Refused("A second document starts here. Keep one graph in a file.", second.line)
-    except _Refused as refusal:
+            raise Refused("A second document starts here. Keep one graph in a file.", second.line)
+    except Refused as refusal:
         source.lines.clear()
         source.report((), refusal.message, refusal.line)
         return UNREADABLE
@@ -68,74 +68,74 @@ def _text(source: Source) -> str:
         with source.path.open("rb") as file:
             data = file.read(MAX_BYTES + 1)
         if len(data) > MAX_BYTES:
-            raise _Refused(f"The file is larger than {MAX_BYTES:,} bytes. Split it into graph nodes.")
+            raise Refused(f"The file is larger than {MAX_BYTES:,} bytes. Split it into graph nodes.")
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
-        raise _Refused("This is not UTF-8. Save the file as UTF-8.", data.count(b"\n", 0, error.start) + 1) from None
+        raise Refused("This is not UTF-8. Save the file as UTF-8.", data.count(b"\n", 0, error.start) + 1) from None
     except (OSError, ValueError) as error:
-        raise _Refused(f"The file cannot be read: {getattr(error, 'strerror', error)}.") from None
+        raise Refused(f"The file cannot be read: {getattr(error, 'strerror', error)}.") from None
 
 
-def _json_tokens(text: str) -> Iterator[_Token]:
+def json_tokens(text: str) -> Iterator[Token]:
     try:
         json.loads(text, parse_int=str)
     except json.JSONDecodeError as error:
-        raise _Refused(f"This is not JSON: {error.msg} (column {error.colno}).", error.lineno) from None
+        raise Refused(f"This is not JSON: {error.msg} (column {error.colno}).", error.lineno) from None
     except RecursionError:
-        raise _Refused(f"Values may be nested {MAX_DEPTH} deep.") from None
+        raise Refused(f"Values may be nested {MAX_DEPTH} deep.") from None
     line = 1
     for match in _JSON_TOKEN.finditer(text):
         word = match.group()
         if word == "\n":
             line += 1
         elif word in ("{", "["):
-            yield _Token("{" if word == "{" else "[", line)
+            yield Token("{" if word == "{" else "[", line)
         elif word in ("}", "]"):
-            yield _Token("end", line)
+            yield Token("end", line)
         elif word.startswith('"'):
-            yield _Token("quoted", line, json.loads(word))
+            yield Token("quoted", line, json.loads(word))
         elif isinstance(_scalar(word), str):
-            raise _Refused(f"{word[:40]} is not a number that a graph can use.", line)
+            raise Refused(f"{word[:40]} is not a number that a graph can use.", line)
         else:
-            yield _Token("bare", line, word)
+            yield Token("bare", line, word)
 
 
-def _yaml_tokens(text: str) -> Iterator[_Token]:
+def yaml_tokens(text: str) -> Iterator[Token]:
     try:
         for event in yaml.parse(text, getattr(yaml, "CSafeLoader", yaml.SafeLoader)):
             line, tag = event.start_mark.line + 1 if event.start_mark else 1, getattr(event, "tag", None)
             if tag not in (None, "tag:yaml.org,2002:str"):
-                raise _Refused(f"The tag {tag!r} is not allowed. Put text that starts with ! in quotes.", line)
+                raise Refused(f"The tag {tag!r} is not allowed. Put text that starts with ! in quotes.", line)
             if isinstance(event, yaml.ScalarEvent):
-                yield _Token("quoted" if event.style or tag else "bare", line, event.value, event.anchor)
+                yield Token("quoted" if event.style or tag else "bare", line, event.value, event.anchor)
             elif isinstance(event, yaml.AliasEvent):
-                yield _Token("alias", line, event.anchor or "")
+                yield Token("alias", line, event.anchor or "")
             elif isinstance(event, yaml.CollectionStartEvent):
-                yield _Token("{" if isinstance(event, yaml.MappingStartEvent) else "[", line, anchor=event.anchor)
+                yield Token("{" if isinstance(event, yaml.MappingStartEvent) else "[", line, anchor=event.anchor)
             elif isinstance(event, yaml.CollectionEndEvent):
-                yield _Token("end", line)
+                yield Token("end", line)
     except yaml.MarkedYAMLError as error:
         mark = error.problem_mark
         hint = "Indent with spaces, and put text in quotes if it starts with a quote or a sign, or holds ': '."
-        raise _Refused(f"This is not YAML: {error.problem}. {hint}", mark.line + 1 if mark else None) from None
+        raise Refused(f"This is not YAML: {error.problem}. {hint}", mark.line + 1 if mark else None) from None
     except yaml.YAMLError as error:
-        raise _Refused(f"This is not YAML: {str(error).splitlines()[0]}.") from None
+        raise Refused(f"This is not YAML: {str(error).splitlines()[0]}.") from None
 
 
-def _expanded(tokens: Iterator[_Token]) -> Iterator[_Token]:
+def _expanded(tokens: Iterator[Token]) -> Iterator[Token]:
     """With each alias replaced by the tokens of its anchor, which count towards the limits each time."""
-    seen: list[_Token] = []
+    seen: list[Token] = []
     anchors: dict[str, slice] = {}
     opened: list[tuple[str | None, int]] = []
     size = 0
     for token in tokens:
         if token.kind == "alias" and token.text not in anchors:
-            raise _Refused(f"The alias *{token.text} has no anchor that ends before it.", token.line)
+            raise Refused(f"The alias *{token.text} has no anchor that ends before it.", token.line)
         start = len(seen)
         seen += seen[anchors[token.text]] if token.kind == "alias" else [token]
         size += sum(len(new.text) for new in seen[start:])
         if len(seen) > MAX_VALUES or size > 4 * MAX_BYTES:
-            raise _Refused(f"The file is too large: over {MAX_VALUES:,} values or 4 MB, counting aliases.", token.line)
+            raise Refused(f"The file is too large: over {MAX_VALUES:,} values or 4 MB, counting aliases.", token.line)
         anchor, first = opened.pop() if token.kind == "end" else (token.anchor, start)
         if token.kind in ("{", "["):
             opened.append((anchor, first))
@@ -150,16 +150,16 @@ def _scalar(text: str) -> Any:
     return int(text) if _INTEGER.fullmatch(text) else float(text) if _FLOAT.fullmatch(text) else text
 
 
-def _value(token: _Token, stream: Iterator[_Token], where: Where, source: Source) -> Any:
+def value_of(token: Token, stream: Iterator[Token], where: Where, source: Source) -> Any:
     if len(where) > MAX_DEPTH:
-        raise _Refused(f"Values may be nested {MAX_DEPTH} deep.", token.line)
+        raise Refused(f"Values may be nested {MAX_DEPTH} deep.", token.line)
     if token.kind == "{":
         return _mapping(stream, where, source)
     if token.kind == "[":
         items: list[Any] = []
         while (item := next(stream)).kind != "end":
             source.lines[*where, len(items)] = item.line
-            items.append(_value(item, stream, (*where, len(items)), source))
+            items.append(value_of(item, stream, (*where, len(items)), source))
         return items
     value = _scalar(token.text) if token.kind == "bare" else token.text
     if isinstance(value, int | float):
@@ -167,35 +167,35 @@ def _value(token: _Token, stream: Iterator[_Token], where: Where, source: Source
     return value
 
 
-def _mapping(stream: Iterator[_Token], where: Where, source: Source) -> dict[str, Any]:
+def _mapping(stream: Iterator[Token], where: Where, source: Source) -> dict[str, Any]:
     own: dict[str, Any] = {}
     merged: dict[str, Any] = {}
     lines: dict[str, int] = {}
     while (key := next(stream)).kind != "end":
         if key.kind in ("{", "["):
-            raise _Refused("A key must be text. Put text that starts with { or [ in quotes.", key.line)
+            raise Refused("A key must be text. Put text that starts with { or [ in quotes.", key.line)
         place = (*where, key.text)
         if key.text in lines:
             source.report(place, f"This key is already on line {lines[key.text]}. Keep one.", key.line)
-            _value(next(stream), stream, place, Source(source.path))
+            value_of(next(stream), stream, place, Source(source.path))
             continue
         lines[key.text] = key.line
         if key.kind == "bare" and key.text == "<<":
             merged = _merged(next(stream), stream, where, source)
         else:
             source.lines[place] = key.line
-            own[key.text] = _value(next(stream), stream, place, source)
+            own[key.text] = value_of(next(stream), stream, place, source)
     return merged | own
 
 
-def _merged(token: _Token, stream: Iterator[_Token], where: Where, source: Source) -> dict[str, Any]:
+def _merged(token: Token, stream: Iterator[Token], where: Where, source: Source) -> dict[str, Any]:
     """YAML's `<<`: the keys of one mapping or several, of which the first wins."""
     apart, inside = Source(source.path, problems=source.problems), (*where, "<<")
-    value = _value(token, stream, inside, apart)
+    value = value_of(token, stream, inside, apart)
     merged: dict[str, Any] = {}
     for mapping in value if isinstance(value, list) else [value]:
         if not isinstance(mapping, dict):
-            raise _Refused("<< takes a mapping, or a list of them.", token.line)
+            raise Refused("<< takes a mapping, or a list of them.", token.line)
         merged = mapping | merged
     skipped = len(inside) + isinstance(value, list)
     for place, line in apart.lines.items():
