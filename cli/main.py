@@ -12,9 +12,10 @@ from .grading import evaluate, export, shadow
 from .graph import graph as draw
 from .loading import Deps, Functions, Graph, Servers
 from .options import Db
+from .terminal import Commands, reporting_errors
 from .worker import worker
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app = typer.Typer(cls=Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
 SAMPLE_TICKET = "My notes stopped syncing on my Android phone this morning."
 
@@ -80,7 +81,6 @@ def demo(
     Try "I cannot log in", "Please refund order O-2001" or "收不到验证码". "Please refund order O-2002" needs a person.
     """
     from .demo import run_demo
-    from .terminal import reporting_errors
 
     with reporting_errors():
         run_demo(
@@ -106,7 +106,6 @@ def check(
 ) -> None:
     """List every problem of a graph, with its place. No node runs and no server starts."""
     from .running import check_graph
-    from .terminal import reporting_errors
 
     with reporting_errors():
         check_graph(graph, functions=functions, mcp=mcp, as_json=as_json)
@@ -130,7 +129,6 @@ def run(
 ) -> None:
     """Run a graph, and show each step. The exit status is 0 if the run is done or paused."""
     from .running import run_graph
-    from .terminal import reporting_errors
 
     with reporting_errors():
         run_graph(

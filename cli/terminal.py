@@ -4,14 +4,17 @@ Tickets, writes and error messages come from outside. They reach the screen only
 """
 
 import io
+import re
 import sys
 import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import typer
 from rich.console import Console
 from rich.text import Text
+from typer.core import TyperGroup
 
 from fanin import FaninError
 
@@ -19,6 +22,8 @@ from fanin import FaninError
 _UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 # These two only shape emoji and some scripts.
 _JOINERS = "\u200c\u200d"
+
+_PASSWORD = re.compile(r"(postgres(?:ql)?://[^:/@\s]*:)\S*(?=@)|(password=)[^&\s]+")
 
 
 class CommandError(FaninError):
@@ -45,5 +50,22 @@ def reporting_errors() -> Iterator[None]:
     try:
         yield
     except FaninError as error:
-        open_console(stderr=True).print(plain("Error:", "bold red"), plain(str(error)), soft_wrap=True)
+        message = plain(_without_passwords(str(error)))
+        open_console(stderr=True).print(plain("Error:", "bold red"), message, soft_wrap=True)
         raise typer.Exit(1) from None
+
+
+class Commands(TyperGroup):
+    """A usage error repeats what was typed, which may be a store's URL in the wrong place."""
+
+    def invoke(self, ctx: Any) -> Any:
+        try:
+            return super().invoke(ctx)
+        except Exception as error:
+            if isinstance(message := vars(error).get("message"), str):
+                vars(error)["message"] = _without_passwords(message)
+            raise
+
+
+def _without_passwords(text: str) -> str:
+    return _PASSWORD.sub(r"\1\2***", text)

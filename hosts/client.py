@@ -6,6 +6,7 @@ import contextlib
 from collections.abc import Iterator, Mapping
 from typing import Any, Generic, NoReturn, TypeVar
 
+import anyio
 import temporalio.client
 
 from fanin import questions, starting
@@ -21,6 +22,7 @@ from fanin.stores.entries import End
 from fanin.stores.rows import checked_name
 from fanin.tracing.spans import Spans, tracer_of
 
+from .errors import HostError
 from .executions import Executions, Found
 from .failures import error_of
 from .hosted import Hosted
@@ -28,6 +30,9 @@ from .messages import Answers, Call, Log, checked, pack
 from .spans import id_of
 
 State = TypeVar("State")
+
+OVERTIME = 10.0
+"""Seconds past a run's timeout that its caller waits for a worker to report it."""
 
 
 class Client(Generic[State]):
@@ -55,7 +60,7 @@ class Client(Generic[State]):
         if thread is not None:
             _refuse("A thread", "Pass the state of its last run as input")
         live = LiveRun(self._hosted.app, run_id_from(run_id), None, timeout)
-        with self._calling(live) as call:
+        with self._calling(live) as call, self._patience(live):
             found = await self._start(live, input, call)
             if found.log.status == "failed":
                 found = await self._resume(found, call, NO_ANSWER, None)
@@ -66,7 +71,7 @@ class Client(Generic[State]):
     ) -> str:
         """Start a run unless Temporal knows it, and give its id."""
         live = LiveRun(self._hosted.app, run_id_from(run_id), None, timeout)
-        with self._calling(live) as call:
+        with self._calling(live) as call, self._patience(live):
             await self._start(live, input, call)
         return live.id
 
@@ -89,7 +94,7 @@ class Client(Generic[State]):
         """Continue a run that is paused or has failed. `answer` is for its one open question, `answers` are by id."""
         executions = self._executions(run_id)
         live = LiveRun(self._hosted.app, run_id, None, timeout)
-        with self._calling(live) as call:
+        with self._calling(live) as call, self._patience(live):
             before = await executions.latest()
             found = await self._resume(before, call, answer, answers)
             run = await self._result(live, found)
@@ -186,6 +191,16 @@ class Client(Generic[State]):
 
     def _executions(self, run_id: str) -> Executions:
         return Executions(self._client, self._hosted.plan.name, checked_name("run_id", run_id))
+
+    @contextlib.contextmanager
+    def _patience(self, live: LiveRun) -> Iterator[None]:
+        with anyio.move_on_after(None if live.timeout is None else seconds(live.timeout) + OVERTIME) as waiting:
+            yield
+        if waiting.cancelled_caught:
+            raise HostError(
+                f"Run {live.id!r} is past its timeout, and no worker has reported on it."
+                f" Check that one serves the task queue {self._hosted.task_queue!r}, and read its log."
+            )
 
     @contextlib.contextmanager
     def _calling(self, live: LiveRun) -> Iterator[Call]:

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from temporalio.api.common.v1 import Payload
+from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
 from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import (
     Client,
@@ -119,6 +120,10 @@ class Executions:
         try:
             yield
         except TemporalError as error:
-            if isinstance(error, RPCError) and error.status is RPCStatusCode.NOT_FOUND:
+            if isinstance(error, RPCError) and error.status is RPCStatusCode.NOT_FOUND and not _of_namespace(error):
                 raise NotFound(f"Temporal has no run {self._run_id!r}: {error}") from None
             raise HostError(f"A request to Temporal about run {self._run_id!r} failed: {error}") from error
+
+
+def _of_namespace(error: RPCError) -> bool:
+    return any(detail.Is(NamespaceNotFoundFailure.DESCRIPTOR) for detail in error.grpc_status.details)

@@ -8,7 +8,7 @@ from typing import Any
 
 from fanin.app import App
 from fanin.archive import codec_of, row_of
-from fanin.errors import GraphError
+from fanin.errors import BadInput, GraphError
 from fanin.frozen import Watched
 from fanin.reading import Reading
 from fanin.recorder import Recorder
@@ -21,6 +21,8 @@ from .messages import Log
 
 class Hosted:
     def __init__(self, app: App[Any], task_queue: str | None) -> None:
+        if not isinstance(app, App):
+            raise BadInput(f"Temporal hosts what a graph's compile() returns, not a {type(app).__name__}.")
         if problems := list(_refusals(app)):
             raise GraphError(problems)
         self.app = app.using(store=None)

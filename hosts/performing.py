@@ -66,7 +66,8 @@ class Performer:
         finally:
             journal.close()
         try:
-            return checked(encode(report), f"What {order.node!r} wrote")
+            what = "The list of items of {!r}" if order.kind == "each" else "What {!r} wrote, asked or raised"
+            return checked(encode(report), what.format(order.node))
         except TooLarge as error:
             return encode(Report([], failure_of(error), failed=True))
 

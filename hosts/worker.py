@@ -9,12 +9,15 @@ from typing import Any, Self
 
 import temporalio.client
 import temporalio.worker
+from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
+from temporalio.service import RPCError
 
 from fanin.app import App
 from fanin.errors import BadInput, nearest
 from fanin.retry import Seconds, is_count, is_duration, seconds
 
 from . import keys
+from .errors import HostError
 from .hosted import Hosted, queue_of
 from .performing import HEARTBEAT, Performer
 from .workflow import SETTINGS, RunWorkflow
@@ -69,6 +72,11 @@ class Worker:
         self._stack = contextlib.AsyncExitStack()
 
     async def __aenter__(self) -> Self:
+        namespace = self._client.namespace
+        try:
+            await self._client.workflow_service.describe_namespace(DescribeNamespaceRequest(namespace=namespace))
+        except RPCError as error:
+            raise HostError(f"Temporal's namespace {namespace!r} cannot be used: {error}") from error
         async with contextlib.AsyncExitStack() as stack:
             # The keys stop last: a step that is finishing may need them.
             await stack.enter_async_context(keys.serving(self._client, self._sticky))

@@ -66,7 +66,7 @@ class RunWorkflow:
         except RunFailed as error:
             log.status = "failed"
             log.failed = Failed(str(error)[:MAX_TEXT], error.node, error.step_id, failure_of(error.__cause__ or error))
-        except FaninError as error:
+        except (FaninError, TimeoutError) as error:
             _fail(log, error)
         try:
             data = pack(log)
@@ -89,6 +89,10 @@ class RunWorkflow:
             )
         if log.status == "paused":
             await self._wait(hosted.read(log, {}).past)
+        elif log.call.began is None:  # The wait for a worker counts toward the timeout.
+            log.call.began = workflow.info().workflow_start_time.timestamp()
+            if log.call.timeout is not None and workflow.time() - log.call.began > log.call.timeout:
+                raise TimeoutError(f"No worker took it within its timeout of {log.call.timeout:g} s.")
         run = _HostedRun(hosted, log, self._dispatch)
         going = asyncio.ensure_future(run.go_on())
         await see_through(going, run.cancel)
@@ -131,7 +135,7 @@ class RunWorkflow:
         return self._dispatch.views[name]
 
 
-def _fail(log: Log, error: FaninError) -> None:
+def _fail(log: Log, error: Exception) -> None:
     log.status = "failed"
     log.failed = Failed(f"Run {log.run_id!r} failed: {error}", None, None, failure_of(error))
     log.entries.append(encode(End("failed", describe(error))))

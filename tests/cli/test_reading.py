@@ -218,3 +218,12 @@ def test_a_mistake_gets_a_message_and_an_exit_status(db, words, status, message)
     result = fanin(*words.split())
     assert (result.exit_code, result.stdout) == (status, "")
     assert message in result.stderr
+
+
+@pytest.mark.parametrize("words", [[], ["runs"], ["show"], ["show", "x"]])
+@pytest.mark.parametrize("url", ["postgresql://u:hunter2@h/d", "postgres://h/d?password=hunter2"])
+def test_url_in_the_wrong_place_is_repeated_without_its_password(db, words, url):
+    result = fanin(*words, url)
+    assert result.exit_code
+    assert "***" in result.output
+    assert "hunter2" not in result.output

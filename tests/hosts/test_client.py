@@ -4,10 +4,11 @@ import asyncio
 import uuid
 
 import pytest
+import temporalio.client
 
 from fanin import BadAnswer, BadInput, CannotResume, KeyReused, NotFound, QuestionExpired, RunBusy, RunFailed
 from fanin.nodes import Rejected, write
-from fanin.temporal import Client, HostError
+from fanin.temporal import Client, HostError, Worker
 from kit.graphs import build
 from kit.temporal import forever, hosting
 
@@ -140,3 +141,22 @@ async def test_key_is_sent_again_only_if_it_was_certainly_refused(temporal, erro
     errors, payment = [error], {"key": uuid.uuid4().hex, "cents": 1}
     async with hosting(temporal, paying(submit)) as client:
         assert [(await client.run(payment)).state["write_status"] for _ in range(2)] == statuses
+
+
+async def test_timeout_holds_while_no_worker_serves_the_queue(temporal, monkeypatch):
+    monkeypatch.setattr("fanin.temporal.client.OVERTIME", 0.1)
+    app = build("S>a a>b b>c").compile()
+    with pytest.raises(HostError, match="serves the task queue 'unserved'"):
+        await Client(app, temporal, task_queue="unserved").run({}, run_id="unserved", timeout=0.2)
+    async with hosting(temporal, app, task_queue="unserved") as client:
+        with pytest.raises(RunFailed, match="timeout"):
+            await client.wait("unserved")
+        assert (await client.resume("unserved")).path == ["a", "b", "c"]
+
+
+async def test_unknown_namespace_is_not_an_unknown_run(address):
+    app, lost = build("S>a").compile(), await temporalio.client.Client.connect(address, namespace="nope")
+    with pytest.raises(HostError, match="nope"):
+        await Client(app, lost).run({})
+    with pytest.raises(HostError, match="namespace 'nope' cannot be used"):
+        await Worker(app, lost).run()

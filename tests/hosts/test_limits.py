@@ -87,7 +87,7 @@ def writing(name, value):
 @pytest.mark.parametrize(
     ("text", "nodes", "reason"),
     [
-        ("S>a", {"a": writing("a", bytes(3_000_000))}, "What 'a' wrote takes 3,000,"),
+        ("S>a", {"a": writing("a", bytes(3_000_000))}, "What 'a' wrote, asked or raised takes 3,000,"),
         ("S>a,b a+b>j", {name: writing(name, bytes(1_100_000)) for name in "ab"}, "The state that 'j#1' sees takes"),
         ("S>a a>b", {"a": writing("x", noise(1_100_000)), "b": writing("x", noise(1_100_001))}, "The compressed log"),
     ],

@@ -2,10 +2,11 @@
 
 import httpx
 import pytest
+from msgspec import msgpack
 
 from fanin import BadInput, GraphError, Limit, Retry, Retryable
 from fanin.temporal import Client, TooLarge, Worker
-from fanin.temporal.failures import error_of, failure_of
+from fanin.temporal.failures import Failure, error_of, failure_of
 from fanin.temporal.messages import MAX_ENTRIES, Log, pack, unpack
 from fanin.tracing.errors import describe
 from kit.graphs import build
@@ -67,7 +68,34 @@ def status_error(status):
     ids=repr,
 )
 def test_error_from_another_process_reads_and_is_judged_as_the_original(error):
-    carried = error_of(failure_of(error))
-    assert isinstance(carried, type(error))
-    assert describe(carried) == describe(error)
-    assert Retry().covers(carried) == Retry().covers(error)
+    copy = carried(error)
+    assert isinstance(copy, type(error))
+    assert describe(copy) == describe(error)
+    assert Retry().covers(copy) == Retry().covers(error)
+
+
+def carried(error):
+    return error_of(msgpack.decode(msgpack.encode(failure_of(error)), type=Failure))
+
+
+def test_error_keeps_what_a_handler_reads():
+    reset = ConnectionResetError(104, "reset", "socket")
+    reset.body, reset.cycle, reset.__cause__ = {"error": {"codes": [7]}}, [], KeyError("k")
+    reset.cycle.append(reset.cycle)
+    group = carried(ExceptionGroup("both", [reset, ValueError("v")]))
+    first, second = group.exceptions
+    assert (type(group), group.message, type(second)) == (ExceptionGroup, "both", ValueError)
+    assert (type(first), first.errno, first.filename, first.body) == (type(reset), 104, "socket", reset.body)
+    assert (type(first.__cause__), first.__cause__.args) == (KeyError, ("k",))
+    assert not hasattr(first, "cycle")
+
+
+def test_error_that_is_its_own_cause_is_carried():
+    error = ValueError("again")
+    error.__cause__ = error
+    assert str(carried(error).__cause__) == "again"
+
+
+def test_graph_must_be_compiled():
+    with pytest.raises(BadInput, match=r"compile\(\) returns, not a StateGraph"):
+        Client(build("S>a"), None)
