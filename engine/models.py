@@ -256,6 +256,8 @@ class PydanticSchema(ClassSchema):
     def __init__(self, cls: Any) -> None:
         import pydantic
 
+        if tuple(map(int, pydantic.VERSION.split(".")[:2])) < (2, 11):
+            raise GraphError([f"A pydantic schema needs pydantic 2.11 or later, and this is {pydantic.VERSION}."])
         if not cls.__pydantic_complete__:
             cls.model_rebuild()
         super().__init__(cls)

@@ -13,7 +13,20 @@ from typing import Annotated, Any, Generic, Literal, NotRequired, TypedDict, Typ
 import pydantic
 import pytest
 
-from fanin import BadInput, BadWrite, ChangedInPlace, Conflict, MergeError, Overwrite, Retry, append, last, merge, once
+from fanin import (
+    BadInput,
+    BadWrite,
+    ChangedInPlace,
+    Conflict,
+    GraphError,
+    MergeError,
+    Overwrite,
+    Retry,
+    append,
+    last,
+    merge,
+    once,
+)
 from kit.graphs import build, logs
 from kit.runs import failure, returns, statuses, turns
 
@@ -475,3 +488,9 @@ async def test_a_change_is_caught_in_any_kind_of_object(make, change):
 
     await failure(app(lambda state: change(state["x"]) and None), ChangedInPlace, {"x": make()})
     assert (await app(returns(None)).run({"x": make()})).state == {"x": make()}
+
+
+def test_an_old_pydantic_is_refused_by_its_version(monkeypatch):
+    monkeypatch.setattr("pydantic.VERSION", "2.9.2")
+    with pytest.raises(GraphError, match=r"needs pydantic 2\.11 or later, and this is 2\.9\.2"):
+        build("S>a", schema=AsModel).compile()
