@@ -1,7 +1,6 @@
 """`fanin copy`: move from SQLite to PostgreSQL."""
 
 import dataclasses
-import os
 from typing import Annotated
 
 import anyio
@@ -34,8 +33,6 @@ def copy(
     with reporting_errors():
         if names_a_server(source):
             raise CommandError("copy takes the path of a SQLite file first, and then a PostgreSQL URL.")
-        if not os.path.exists(os.path.expanduser(source)):
-            raise CommandError(f"There is no store at {source!r}.")
         copied = anyio.run(work)
         if as_json:
             print_json(dataclasses.asdict(copied))

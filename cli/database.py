@@ -37,7 +37,8 @@ def _sqlite(db: str, create: bool) -> SQLiteStore:
     except (OSError, RuntimeError) as error:  # Such as a loop of links, or the home of a user who doesn't exist.
         raise CommandError(f"The store {db!r} cannot be used: {error}") from error
     if missing:
-        raise CommandError(f"There is no store at {db!r}. Name yours with --db PATH.")
+        hint = " Name yours with --db PATH." if db == DEFAULT_DB else ""
+        raise CommandError(f"There is no store at {db!r}.{hint}")
     return store
 
 

@@ -23,7 +23,8 @@ _UNSAFE = {"Cc", "Cf", "Cs", "Zl", "Zp"}
 # These two only shape emoji and some scripts.
 _JOINERS = "\u200c\u200d"
 
-_PASSWORD = re.compile(r"(postgres(?:ql)?://[^:/@\s]*:)\S*(?=@)|(password=)[^&\s]+")
+# All but the one in the example of a URL.
+_PASSWORD = re.compile(r"(postgres(?:ql)?://[^:/@\s]*:)(?!password@host:5432/database)\S*(?=@)|(password=)[^&\s]+")
 
 
 class CommandError(FaninError):
