@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Annotated, Any
 
-import httpx
+import httpx2
 import uvicorn
 from fastapi import Body, FastAPI, Request
 from fastapi.responses import JSONResponse
@@ -20,20 +20,21 @@ from fanin.nodes import Rejected
 Text = Annotated[str, Body(embed=True)]
 
 
-def client_for(url: str) -> httpx.AsyncClient:
+def client_for(url: str) -> httpx2.AsyncClient:
     """One pool of connections for all runs. Each request carries the trace of the step that makes it."""
 
-    async def add_trace(request: httpx.Request) -> None:
+    async def add_trace(request: httpx2.Request) -> None:
         propagate.inject(request.headers)
 
     # No timeout here, since each node has its own. No proxy either: the lookups are an internal service.
-    return httpx.AsyncClient(base_url=url, timeout=None, trust_env=False, event_hooks={"request": [add_trace]})
+    # Not httpx, whose pool loses a connection for good when a request is cancelled at the wrong moment.
+    return httpx2.AsyncClient(base_url=url, timeout=None, trust_env=False, event_hooks={"request": [add_trace]})
 
 
 class HttpDesk:
-    """A `Desk` that calls the lookup service. httpx's errors pass through: a node's `Retry` knows which to retry."""
+    """A `Desk` that calls the lookup service. httpx2's errors pass through: a node's `Retry` knows which to retry."""
 
-    def __init__(self, client: httpx.AsyncClient) -> None:
+    def __init__(self, client: httpx2.AsyncClient) -> None:
         self._client = client
 
     async def search_faq(self, text: str, language: Language) -> list[Article]:
