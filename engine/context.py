@@ -178,6 +178,11 @@ class Context:
         return self._step.node.timeout
 
     @property
+    def reads(self) -> frozenset[str] | None:
+        """The node's `reads`. None if it sees every field."""
+        return self._step.node.reads
+
+    @property
     def hooks(self) -> Hooks:
         """A node that writes to the outside makes its requests through `hooks.outside`, so that tests can stand in."""
         return self._execution.hooks or Hooks()

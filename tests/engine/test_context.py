@@ -138,3 +138,10 @@ async def test_a_call_never_gets_the_result_of_one_with_other_arguments(wrap, ma
             raise Retryable
 
     assert len((await one(node).run({}, deps=Tools())).steps[0].tool_calls) == made
+
+
+@pytest.mark.parametrize(("options", "reads"), [({}, None), ({"reads": ["log"]}, {"log"})])
+async def test_a_node_knows_which_fields_it_was_given(options, reads):
+    told = []
+    await one(lambda state, ctx: told.append(ctx.reads), **options).run({})
+    assert told == [reads]
