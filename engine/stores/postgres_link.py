@@ -10,6 +10,7 @@ import asyncio
 import contextlib
 import itertools
 import secrets
+import ssl
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, TypeAlias, TypeVar
@@ -149,9 +150,8 @@ class Link:
         async with self._appearing:
             if self._presence is None or self._presence.is_closed():
                 self._drop_all()
-                connection = await self._connect()
                 # Shared, since the server may not yet have noticed that the connection before this one is gone.
-                await connection.execute(
+                connection = await self._connect(
                     f"SET idle_session_timeout = {self._silence * 1000:.0f};"
                     f" SELECT pg_advisory_lock_shared({self.owner}::bigint)"
                 )
@@ -164,21 +164,36 @@ class Link:
         while True:
             await asyncio.sleep(self._silence / 5)
             try:
+                presence = await self._appear()
                 async with asyncio.timeout(self._silence):
-                    await (await self._appear()).execute("SELECT")
+                    await presence.execute("SELECT")
             except (*_DRIVER_ERRORS, StoreError):
                 self._drop_all()  # The others lead to the same server, and a call may be waiting on one in vain.
 
-    async def _connect(self) -> Connection:
+    async def _connect(self, statements: str = "") -> Connection:
+        patience = self._address.connect_timeout or self._silence
+        for _ in range(len(self._address.hosts)):
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(patience):
+                    return await self._session(statements)
+            self._address.hosts.rotate(-1)  # asyncpg passes over a host that refuses, but waits for a silent one.
+        raise ConnectionError(f"it did not answer within {patience:g} s")
+
+    async def _session(self, statements: str) -> Connection:
         try:
-            connection = await asyncpg.connect(self._address.dsn, timeout=self._silence)
+            connection = await asyncpg.connect(self._address.dsn)
+        except ssl.SSLError as error:  # That of a certificate is a ValueError too.
+            raise asyncpg.InterfaceError(f"TLS failed: {error}") from None
+        except FileNotFoundError:
+            raise asyncpg.InterfaceError("its URL names a certificate, a key or a socket that does not exist") from None
         except (ValueError, OverflowError) as error:
             raise asyncpg.InterfaceError(f"its URL has a bad option: {error}") from None
         self._connections.add(connection)
         try:
             if connection.get_server_version().major < OLDEST_SERVER:
                 raise self._address.error(f"it needs PostgreSQL {OLDEST_SERVER} or later")
-            await connection.execute(_SETTINGS.format(schema=self._address.schema, silence=round(self._silence * 1000)))
+            settings = _SETTINGS.format(schema=self._address.schema, silence=round(self._silence * 1000))
+            await connection.execute(settings + statements)
         except BaseException:
             self._drop(connection)
             raise

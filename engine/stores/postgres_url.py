@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections import deque
 from urllib.parse import parse_qsl, quote, unquote, urlencode
 
 from ..errors import StoreError
@@ -14,8 +15,12 @@ _FIELD = r"\w+=[^&#@]*"
 # Strict, because a parser that splits a password in the wrong place goes on to quote the pieces as a host or a port.
 _URL = re.compile(
     r"postgres(?:ql)?://(?:(?P<user>[^:/?#@\[\]]*)(?::(?P<password>[^/?#@\[\]]*))?@)?"
-    rf"(?P<place>{_HOST}(?:,{_HOST})*(?:/[^?#@=]*)?)(?:\?(?P<query>{_FIELD}(?:&{_FIELD})*))?"
+    rf"(?P<hosts>{_HOST}(?:,{_HOST})*)(?P<path>/[^?#@=]*|)(?:\?(?P<query>{_FIELD}(?:&{_FIELD})*))?"
 )
+
+# Of libpq's options, asyncpg lacks these and would send them to the server, which refuses them.
+_NEEDLESS = ("keepalives", "keepalives_idle", "keepalives_interval", "keepalives_count")  # There is a heartbeat.
+_UNAVAILABLE = ("channel_binding", "gssencmode")
 
 
 class Address:
@@ -33,8 +38,17 @@ class Address:
         self.schema = in_url if schema is None else schema
         if not (isinstance(self.schema, str) and re.fullmatch(r"(?!pg_)[a-z_][a-z0-9_]{0,62}", self.schema)):
             raise StoreError("A schema's name is up to 63 of a-z, 0-9 and _, and begins with neither a digit nor pg_.")
-        self.dsn = url.partition("?")[0] + (f"?{urlencode(fields, quote_via=quote)}" if fields else "")
-        self._shown = f"postgresql://{parts['user'] + '@' if parts['user'] else ''}{parts['place']}"
+        if not re.fullmatch(r"-?[0-9]{1,9}", patience := fields.pop("connect_timeout", "0")):
+            raise StoreError("A PostgreSQL URL's connect_timeout is a whole number of seconds.")
+        self.connect_timeout = max(int(patience), 0)
+        for name in _UNAVAILABLE:
+            if fields.pop(name, "prefer") not in ("prefer", "disable"):
+                raise StoreError(f"asyncpg cannot honour {name}=require. Use sslmode=verify-full in its place.")
+        options = urlencode({name: value for name, value in fields.items() if name not in _NEEDLESS}, quote_via=quote)
+        self.hosts = deque(parts["hosts"].split(","))
+        """In the order in which to try them."""
+        self._around_hosts = url[: parts.start("hosts")], f"{parts['path']}?{options}"
+        self._shown = f"postgresql://{parts['user'] + '@' if parts['user'] else ''}{parts['hosts']}{parts['path']}"
         if self.schema != DEFAULT_SCHEMA:
             self._shown += f"?schema={self.schema}"
         password = parts["password"] or ""
@@ -43,6 +57,10 @@ class Address:
 
     def __repr__(self) -> str:
         return self._shown
+
+    @property
+    def dsn(self) -> str:
+        return ",".join(self.hosts).join(self._around_hosts)
 
     def error(self, cause: str) -> StoreError:
         return StoreError(f"The store {self} cannot be used: {cause.rstrip('.')}.")

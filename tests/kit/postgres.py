@@ -9,7 +9,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import asyncpg
@@ -55,6 +55,23 @@ class Postgres:
         done = subprocess.run([self.programs / "initdb", *options], capture_output=True, text=True, **self._as_user)
         if done.returncode:
             raise ServiceError(f"initdb failed:\n{done.stdout}{done.stderr}")
+
+    @contextmanager
+    def with_tls(self):
+        """Offer TLS, under a self-signed certificate for 127.0.0.1. Gives that certificate's file."""
+        command = [self.programs / "openssl", "req", "-x509", "-newkey", "ed25519", "-noenc", "-subj", "/CN=test"]
+        command += ["-addext", "subjectAltName=IP:127.0.0.1", "-out", "data/server.crt", "-keyout", "data/server.key"]
+        subprocess.run(command, check=True, capture_output=True, **self._as_user)
+        self._restart(ssl="on")
+        try:
+            yield self._folder / "data" / "server.crt"
+        finally:
+            self._restart(ssl="off")
+
+    def _restart(self, **settings):
+        self._settings |= settings
+        self.crash()
+        self.start()
 
     def start(self):
         def ready():

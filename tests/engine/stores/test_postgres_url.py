@@ -44,6 +44,12 @@ def test_bad_options_are_refused(options):
         PostgresStore("postgresql://db/shop", **options)
 
 
+@pytest.mark.parametrize("option", ["connect_timeout=soon", "channel_binding=require", "gssencmode=require"])
+def test_an_option_in_the_url_that_cannot_be_honoured_is_named(option):
+    with pytest.raises(StoreError, match=option.partition("=")[0]):
+        PostgresStore(f"postgresql://db/shop?{option}")
+
+
 def test_without_the_driver_opening_names_the_extra():
     code = """
         sys.modules["asyncpg"] = None

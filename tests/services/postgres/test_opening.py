@@ -2,10 +2,12 @@
 
 import asyncio
 import contextlib
+import socket
 import threading
 import traceback
 from concurrent.futures import ThreadPoolExecutor
 
+import certifi
 import pytest
 
 from fanin import PostgresStore, StoreError
@@ -77,6 +79,38 @@ async def test_no_error_shows_the_password_even_with_local_variables(postgres, f
     text = "".join(shown.format()) + repr(store) + repr(vars(store))
     assert (error.__cause__, error.__context__) == (None, None)
     assert parts["place"] in text and parts["right"] not in text and parts["wrong"] not in text
+
+
+async def test_over_tls_a_server_is_believed_only_with_its_certificate_and_under_its_name(postgres, url):
+    with postgres.with_tls() as certificate:
+        verified = f"{url}&sslmode=verify-full&sslrootcert={certificate}"
+        async with PostgresStore(f"{verified}&application_name=secure") as store:
+            app = build("S>a").compile(store=store)
+            await app.run({}, run_id="r")
+            postgres.crash()
+            postgres.start()
+            assert (await app.get("r")).path == ["a"]
+            used = "SELECT DISTINCT ssl FROM pg_stat_ssl JOIN pg_stat_activity USING (pid) WHERE application_name = $1"
+            assert await sql(url, used, "secure") == [(True,)]
+        for wrong, message in [
+            (verified.replace("127.0.0.1", "localhost"), "TLS failed.*not valid for 'localhost'"),
+            (verified.replace(str(certificate), certifi.where()), "TLS failed.*self.signed"),
+            (f"{verified}.absent", "a certificate, a key or a socket that does not exist"),
+        ]:
+            with pytest.raises(StoreError, match=message):
+                await PostgresStore(wrong).__aenter__()
+
+
+async def test_libpqs_usual_options_are_taken_and_a_silent_host_is_passed_over(url):
+    options = "connect_timeout=1&keepalives=1&keepalives_idle=30&channel_binding=prefer&gssencmode=disable"
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        silent = f"127.0.0.1:{listener.getsockname()[1]}"
+        alone = PostgresStore(f"postgresql://tester@{silent}/postgres?{options}")
+        refused = asyncio.create_task(alone.__aenter__())
+        async with PostgresStore(f"{url}&{options}".replace("@", f"@{silent},"), takeover_after=3600) as store:
+            assert (await build("S>a").compile(store=store).run({})).status == "done"
+        with pytest.raises(StoreError, match="did not answer within 1 s"):
+            await refused
 
 
 def test_one_store_serves_a_script_and_threads_with_loops_of_their_own(url):
