@@ -16,7 +16,7 @@ from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from pydantic import BaseModel, Field
 
-from fanin import BadInput, CannotResume, NotFound, Overloaded, Question, Run, RunBusy, RunFailed
+from fanin import BadInput, CannotResume, NotFound, Overloaded, Question, Run, RunBusy, RunFailed, StoreError
 from fanin.examples.support_ticket import Ticket
 
 from .connection import EventStream, Publish, while_connected
@@ -111,6 +111,7 @@ def create_api(lifespan: Lifespan) -> FastAPI:
     handlers: dict[Any, Any] = {
         Overloaded: _overloaded,
         NotFound: _not_found,
+        StoreError: _store_down,
         RunBusy: _conflict,
         CannotResume: _conflict,
         BadInput: _bad_input,
@@ -165,6 +166,11 @@ async def _overloaded(request: Request, error: Overloaded) -> Response:
 
 async def _not_found(request: Request, error: NotFound) -> Response:
     return JSONResponse({"detail": "There is no such ticket."}, 404)
+
+
+async def _store_down(request: Request, error: StoreError) -> Response:
+    logger.error("%s", error)  # It names the file, which is not the client's business.
+    return JSONResponse({"detail": "Tickets cannot be saved or read at the moment."}, 503)
 
 
 async def _conflict(request: Request, error: RunBusy | CannotResume) -> Response:
