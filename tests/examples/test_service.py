@@ -32,39 +32,7 @@ TICKET = {"id": "T-1", "text": "I cannot log in", "customer_id": "C-1001"}
 LARGE_REFUND = TICKET | {"text": "Please refund order O-2002"}
 ENDPOINTS = ["/tickets", "/tickets/stream"]
 TRACE, CALLER = "0af7651916cd43dd8448eb211c80319c", "b7ad6b7169203331"
-
-# The example's own command. It also tells which tasks it has: when asked, and as its lifespan ends.
-WATCHED = """
-import asyncio
-from contextlib import asynccontextmanager
-
-import fanin.examples.service.__main__ as service
-from fanin.examples.service import create_api, routes
-
-
-def other_tasks():
-    return sorted(task.get_coro().__qualname__ for task in asyncio.all_tasks() - {asyncio.current_task()})
-
-
-@routes.router.get("/tasks")
-async def tasks():
-    return other_tasks()
-
-
-def watched(lifespan):
-    @asynccontextmanager
-    async def counting(api):
-        before = other_tasks()
-        async with lifespan(api) as shared:
-            yield shared
-        print("Tasks left:", [name for name in other_tasks() if name not in before])
-
-    return create_api(counting)
-
-
-service.create_api = watched
-service.command()
-"""
+WATCHED = Path(__file__).parents[1] / "kit" / "watched.py"
 
 
 class GatedDesk(LocalDesk):
@@ -182,7 +150,7 @@ def start(tmp_path):
     """Starts the service. A second one has the store of the first."""
     with ExitStack() as stack:
 
-        def start(*options, program=("-c", WATCHED), env=None):
+        def start(*options, program=("-P", WATCHED), env=None):
             [port] = free_ports(1)
             log = tmp_path / f"{port}.log"
             output = stack.enter_context(log.open("wb"))
