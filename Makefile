@@ -4,7 +4,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 SUBPACKAGES := $(wildcard cli evals examples nodes tracing)
 
-.PHONY: demo serve test test-kills test-services test-temporal-scale bench-temporal test-llm lint bench pins
+.PHONY: demo serve test test-uvloop test-lowest test-soak test-kills test-services test-temporal-scale bench-temporal test-llm lint bench pins
 
 demo: .venv/.fanin
 	$(BIN)/fanin demo $(ARGS)
@@ -14,6 +14,20 @@ serve: .venv/.service
 
 test: .venv/.test
 	$(BIN)/pytest $(ARGS)
+
+test-uvloop: .venv/.test
+	$(BIN)/pytest --uvloop $(ARGS)
+
+# The test tools are not held to their lowest versions: only what users install is.
+test-lowest: .venv/.uv
+	$(PYTHON) -m venv --clear build/lowest
+	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --resolution lowest-direct > build/lowest/constraints.txt
+	$(BIN)/uv pip install --quiet --python build/lowest --constraint build/lowest/constraints.txt \
+		--editable . --requirements pyproject.toml --all-extras --group test
+	build/lowest/bin/pytest $(ARGS)
+
+test-soak: .venv/.test
+	SOAK_SECONDS=$(or $(SOAK_SECONDS),600) $(BIN)/pytest tests/examples/test_soak.py -s --timeout 0 $(ARGS)
 
 test-kills: .venv/.test
 	KILLS=$(or $(KILLS),1000) $(BIN)/pytest tests/engine/test_kills.py -s --timeout 0 $(ARGS)
@@ -27,7 +41,8 @@ test-temporal-scale: .venv/.test
 test-llm: .venv/.test .venv/.llm
 	$(BIN)/pytest -m llm -v -s $(ARGS)
 
-# mypy reads folders, not the package map in pyproject.toml, so it gets the package as a tree of links.
+# Type checkers read folders, not the package map in pyproject.toml, so they get the package as a tree of links.
+# The variable stops pyright from asking the network for a newer version of itself.
 lint: .venv/.test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -35,7 +50,9 @@ lint: .venv/.test
 	ln -s $(abspath $(wildcard engine/*) $(SUBPACKAGES)) build/typed/fanin
 	ln -s $(abspath compat) build/typed/fanin/langgraph
 	ln -s $(abspath hosts) build/typed/fanin/temporal
-	cd build/typed && ../../$(BIN)/mypy --strict --cache-dir ../../.mypy_cache -p fanin
+	cp tests/typed_usage.py build/typed/usage.py
+	cd build/typed && ../../$(BIN)/mypy --strict --cache-dir ../../.mypy_cache -p fanin -m usage
+	PYRIGHT_PYTHON_IGNORE_WARNINGS=1 $(BIN)/pyright
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks $(ARGS)
@@ -43,8 +60,7 @@ bench: .venv/.bench
 bench-temporal: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.temporal $(ARGS)
 
-pins: .venv/.fanin
-	$(BIN)/python -m pip install --quiet uv
+pins: .venv/.uv
 	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
 		--group test --group bench --group llm --no-header --no-annotate --output-file constraints.txt
 
@@ -52,6 +68,10 @@ pins: .venv/.fanin
 	$(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet 'pip>=25.1'
 	$(INSTALL) --editable '.[otlp]'
+	touch $@
+
+.venv/.uv: .venv/.fanin
+	$(INSTALL) uv
 	touch $@
 
 .venv/.service: .venv/.fanin

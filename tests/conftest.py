@@ -10,6 +10,18 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--uvloop", action="store_true", help="Make every event loop of this process a uvloop.")
+
+
+def pytest_configure(config):
+    if config.getoption("uvloop"):
+        import uvloop
+
+        # A policy, and not anyio's option, so that `run_sync` and the loops of other threads follow it too.
+        asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+
+
 @pytest.fixture
 def anyio_backend():
     return "asyncio"
