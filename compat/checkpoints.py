@@ -7,19 +7,26 @@ stand-in for each step that still had somewhere to lead. Such a run's id says so
 
 from __future__ import annotations
 
+import hashlib
+import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from datetime import UTC, datetime
 from typing import Any
 
-from fanin import END, START, NotFound, Send
+from msgspec import msgpack
+
+from fanin import END, START, NotFound, Question, Send
 from fanin.frozen import thaw
+from fanin.memo import Ask
 from fanin.plan import Plan
 from fanin.reading import Reading
 from fanin.schema import Values
 from fanin.steps import PLAIN, LiveStep, join_order
+from fanin.stores.codec import encode
+from fanin.stores.entries import Asked, Entry
 
-from .stepping import BREAKPOINT, Rerouted
+from .stepping import BREAKPOINT, Rerouted, node_of
 from .types import Interrupt, PregelTask, RunnableConfig, StateSnapshot
 
 RESTARTS = ("update", "fork")
@@ -28,6 +35,24 @@ RESTARTS = ("update", "fork")
 def config_of(thread: str | None, checkpoint: str | None = None) -> RunnableConfig:
     place = {} if checkpoint is None else {"checkpoint_ns": "", "checkpoint_id": checkpoint}
     return {"configurable": {"thread_id": thread, **place}}
+
+
+def interrupt_of(question: Question | Ask) -> Interrupt:
+    """Its id is 32 hex digits, as in LangGraph, and no question of another turn has the same."""
+    name = f"{question.id} {question.asked}".encode(errors="replace")
+    return Interrupt(thaw(question.value), hashlib.sha256(name).hexdigest()[:32])
+
+
+def is_by_id(resume: Any) -> bool:
+    """Whether it maps ids to answers. Those of interrupts that are no longer open must not pass for an answer."""
+    keys = resume if isinstance(resume, dict) else ()
+    return bool(keys) and all(isinstance(key, str) and re.fullmatch("[0-9a-f]{32}", key) for key in keys)
+
+
+def _top(entry: Entry) -> str:
+    """The step of the outermost graph that it belongs to, if any."""
+    found = re.match(r"[^#]+#\d+", getattr(entry, "id", ""))
+    return found[0] if found else ""
 
 
 class Checkpoints:
@@ -75,11 +100,30 @@ class Checkpoints:
                     )
         return {name: Rerouted(goto) for name, goto in legs.items()}
 
-    def is_cut_off(self) -> bool:
-        """Whether it lacks a stand-in. They are not stored until they end, so a resume would call the real node."""
-        route = self.past.start.route
-        settled = {step.node.name for step in self._levels[0] if step.route or step.memo or step.items}
-        return self.source in RESTARTS and (route is None or not settled.issuperset(set(route.names) - {END}))
+    def carried_into(self, later: Reading, reopened: Container[str], fresh: Container[str]) -> list[bytes]:
+        """The log of `later`, which has halted where this run stands, with what the unfinished steps had done here.
+
+        That is their answers, and the items and inner steps that have ended. The questions in `reopened` will be asked
+        again, and the nodes in `fresh` begin anew.
+        """
+        due = {step.node.name: step for step in later.past.unfinished if step.owner is None}
+        heirs = {
+            step.id: due[name]
+            for step in self.past.unfinished
+            if step.owner is None and (name := step.node.name) in due and name not in fresh
+        }
+        taken = {heir.id for heir in heirs.values()}
+        log = [
+            data for entry, data in zip(later.entries, later.stored.entries, strict=True) if _top(entry) not in taken
+        ]
+        for data in self.reading.stored.entries:
+            entry: Any = msgpack.decode(data, type=Entry)  # Its values stay as they are stored.
+            if (top := _top(entry)) in heirs and not (isinstance(entry, Asked) and entry.question in reopened):
+                if entry.id == top and hasattr(entry, "after"):
+                    entry.after = [parent.id for parent in heirs[top].parents]
+                entry.id = heirs[top].id + entry.id.removeprefix(top)
+                log.append(encode(entry))
+        return log
 
     def latest_node(self, depth: int) -> str:
         """The node that an update is taken to come from."""
@@ -110,7 +154,7 @@ class Checkpoints:
         asked = defaultdict(list)
         for hosts, step, ask in self.past.waiting() if depth == self.last else ():
             if ask.value != BREAKPOINT:
-                asked[(*hosts, step)[0]].append(Interrupt(thaw(ask.value), ask.id))
+                asked[(*hosts, step)[0]].append(interrupt_of(ask))
         due = (
             self._levels[depth + 1] if depth < self.last else [step for step in self.past.unfinished if not step.owner]
         )
@@ -121,9 +165,9 @@ class Checkpoints:
                 if depth < self.last or step.route is None:
                     if depth < self.last and step.memo is not None:  # The past shows what was last asked there.
                         asks = [ask for ask in step.memo.asks.values() if ask.value != BREAKPOINT]
-                        asked[step] = [Interrupt(thaw(ask.value), ask.id) for ask in asks[-1:]]
+                        asked[step] = [interrupt_of(ask) for ask in asks[-1:]]
                     result = thaw(Values(step.shown_writes())) if step.route else None
                     yield PregelTask(step.id, step.node.name, step.error, tuple(asked[step]), result)
         if depth == self.last and not due:  # It crashed, or was stopped, between two steps.
             legs = (leg for stand_in in self.stand_ins(depth).values() for leg in stand_in.goto)
-            yield from (PregelTask(name, name) for name in dict.fromkeys(getattr(leg, "node", leg) for leg in legs))
+            yield from (PregelTask(name, name) for name in dict.fromkeys(map(node_of, legs)))

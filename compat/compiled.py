@@ -21,7 +21,7 @@ from fanin.workers import outlast
 
 from . import channels
 from .callables import Invocation, current
-from .checkpoints import config_of
+from .checkpoints import config_of, interrupt_of
 from .savers import Saver
 from .stepping import BREAKPOINT, Shown, listed
 from .threads import Thread
@@ -108,8 +108,9 @@ class CompiledStateGraph:
 
     async def aget_state(self, config: RunnableConfig, **others: Any) -> StateSnapshot:
         refuse("get_state", others)
-        if (head := await (await self._thread(config)).head()) is None:
-            return StateSnapshot({}, (), config_of(str(config["configurable"]["thread_id"])), None, None, None, (), ())
+        thread = await self._thread(config)
+        if (head := await thread.head()) is None:
+            return StateSnapshot({}, (), config_of(thread.name), None, None, None, (), ())
         return head[0].snapshot(head[1])
 
     def get_state(self, config: RunnableConfig, **others: Any) -> StateSnapshot:
@@ -136,11 +137,10 @@ class CompiledStateGraph:
         self, config: RunnableConfig, values: Any, as_node: str | None = None, **others: Any
     ) -> RunnableConfig:
         refuse("update_state", others)
+        thread = await self._thread(config)
         with _as_langgraph_errors():
-            run = await (await self._thread(config)).update(
-                channels.as_update(values), as_node, self._invocation(config)
-            )
-        return config_of(str(config["configurable"]["thread_id"]), f"{run.id}:0")
+            checkpoint = await thread.update(channels.as_update(values), as_node, self._invocation(config))
+        return config_of(thread.name, checkpoint)
 
     def update_state(
         self, config: RunnableConfig, values: Any, as_node: str | None = None, **others: Any
@@ -272,7 +272,7 @@ def _wrote_last(run: Run[Any]) -> bool:
 
 
 def _interrupts(run: Run[Any]) -> list[Interrupt]:
-    return [Interrupt(question.value, question.id) for question in run.questions if question.value != BREAKPOINT]
+    return [interrupt_of(question) for question in run.questions if question.value != BREAKPOINT]
 
 
 @contextlib.contextmanager

@@ -8,7 +8,7 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import random
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -73,7 +73,7 @@ def body(action: Action, read: Callable[[Values], Any]) -> Callable[[Any, Contex
     return run
 
 
-def check_fork(source: str, targets: Sequence[str], wiring: dict[str, Wiring]) -> None:
+def check_fork(source: str, targets: Iterable[str], wiring: dict[str, Wiring]) -> None:
     ahead = {name: wiring[name].undeclared_ahead for name in targets if name in wiring}
     if len(ahead) > 1 and any(ahead.values()) and not all(ahead.values()):
         router = next(filter(None, ahead.values()))
@@ -240,8 +240,12 @@ async def _route(ctx: Context, values: Values, goto: list[Any], wiring: dict[str
                     f"The router of {ctx.node!r} chose none of its targets. {nearest(choice, branch.targets)}"
                 )
     if len(legs) > 1:
-        check_fork(ctx.node, [leg.node if isinstance(leg, Send) else leg for leg in legs], wiring)
+        check_fork(ctx.node, map(node_of, legs), wiring)
     return legs or [END]
+
+
+def node_of(leg: str | Send) -> str:
+    return leg.node if isinstance(leg, Send) else leg
 
 
 def _is_command(value: Any) -> bool:

@@ -4,38 +4,50 @@ from __future__ import annotations
 
 import os
 from collections.abc import AsyncIterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from fanin import START, App, CannotResume, NotFound, Run, RunBusy, starting
+from fanin import START, App, MemoryStore, NotFound, Run, RunBusy, starting
 from fanin.lifecycle import LiveRun
 from fanin.reading import Reading
-from fanin.schema import Values
+from fanin.schema import Writes
+from fanin.stores.rows import Change, NewRun, Standing, StoredThread
 from fanin.streaming import Channel
 
 from .callables import Invocation
-from .checkpoints import Checkpoints
-from .stepping import BREAKPOINT, Rerouted
+from .checkpoints import Checkpoints, interrupt_of, is_by_id
+from .stepping import BREAKPOINT, Rerouted, node_of
 from .types import Command, EmptyInputError, InvalidUpdateError, StateSnapshot
+
+Head = tuple[Checkpoints, int]
+"""A run, and the depth of one of its checkpoints."""
+
+
+class _Turn(NamedTuple):
+    live: LiveRun
+    thread: StoredThread
+    state: Writes
+    whole: bool
+    """Whether `state` is another than the one that the thread's done runs left."""
 
 
 class Thread:
     def __init__(self, app: App[Any], name: str, checkpoint: str | None) -> None:
         self._app = app
         self._archive = app.stored()
-        self._name = name
+        self.name = name
         self._checkpoint = checkpoint
 
-    async def head(self) -> tuple[Checkpoints, int] | None:
+    async def head(self) -> Head | None:
         """The checkpoint that the config names, or else the latest."""
         if self._checkpoint is not None:
             run_id = self._checkpoint.rpartition(":")[0] or self._checkpoint
-        elif latest := (await self._archive.store.load_thread(self._app.name, self._name, 1)).latest:
+        elif latest := (await self._archive.store.load_thread(self._app.name, self.name, 1)).latest:
             run_id = latest.id
         else:
             return None
         reading = await self._archive.load(run_id, {})
-        if reading.stored.info.thread != self._name:
-            raise NotFound(f"The thread {self._name!r} has no checkpoint {self._checkpoint!r}.")
+        if reading.stored.info.thread != self.name:
+            raise NotFound(f"The thread {self.name!r} has no checkpoint {self._checkpoint!r}.")
         run = Checkpoints(reading, self._app.plan)
         return run, run.depth_of(self._checkpoint)
 
@@ -43,7 +55,7 @@ class Thread:
         """Newest first."""
         later, cursor = None, None
         while True:
-            page = await self._archive.store.runs(graph=self._app.name, thread=self._name, cursor=cursor)
+            page = await self._archive.store.runs(graph=self._app.name, thread=self.name, cursor=cursor)
             for info in page:
                 run = Checkpoints(await self._archive.load(info.id, {}), self._app.plan)
                 for depth in range(run.last, run.first - 1, -1):
@@ -58,91 +70,105 @@ class Thread:
 
     async def invoke(self, given: Any, call: Invocation, channel: Channel | None) -> Run[Any]:
         if given is not None and not isinstance(given, Command):
-            return await self._turn("input", given, call, channel, await self.head() if self._checkpoint else None)
+            turn = await self._next_turn("input", call, await self.head() if self._checkpoint else None)
+            turn.live.channel = channel
+            return await starting.start_turn(turn.live, given, self.name, turn.thread, turn.state, turn.whole)
         command: Command[Any] = given or Command()
         if (head := await self.head()) is None:
-            raise EmptyInputError(f"There is no input, and the thread {self._name!r} has nothing to resume.")
+            raise EmptyInputError(f"There is no input, and the thread {self.name!r} has nothing to resume.")
         run, depth = head
-        if run.is_cut_off():
-            raise CannotResume(
-                f"An update or a replay of the thread {self._name!r} failed or crashed before it was stored whole."
-                " Do it again, with the config of the checkpoint before it from get_state_history."
-            )
-        latest = self._checkpoint is None or (depth == run.last and run.reading.stored.info.status == "paused")
+        paused = run.reading.run()
+        latest = self._checkpoint is None or (depth == run.last and paused.status == "paused")
         if command.update or command.goto or not latest:
-            call.stand_ins = run.stand_ins(depth)
+            stand_ins = run.stand_ins(depth)
             if command.goto:
-                call.stand_ins[START] = Rerouted([*call.stand_ins.get(START, Rerouted([])).goto, *command.goto])
-            # What was paused has had its breakpoint.
-            halted = await self._turn("fork", command.update or {}, self._halting(call), None, head)
-            return await self._resume(halted, command.resume, call, channel)
-        return await self._resume(run.reading.run(), command.resume, call, channel)
+                stand_ins[START] = Rerouted([*stand_ins.get(START, Rerouted([])).goto, *command.goto])
+            thread, halted = await self._halted("fork", command.update, call, stand_ins, head)
+            log, status = halted.stored.entries, halted.stored.info.status
+            if latest and status == "paused":
+                unanswered = {question.id for question in paused.questions} - _answers(paused, command.resume).keys()
+                log, status = run.carried_into(halted, unanswered, set(map(node_of, command.goto))), "stopped"
+            await self._add(thread, halted.id, log, Standing(status))
+            paused = (await self._archive.load(halted.id, {})).run()
+        if command.resume is not None and {question.value == BREAKPOINT for question in paused.questions} == {True}:
+            # The node that asked was put back before its start, and must come to its question again.
+            paused = await self._resume(paused, None, call, None)
+            if not paused.questions:
+                return paused
+        return await self._resume(paused, command.resume, call, channel)
 
-    async def update(self, values: Any, as_node: str | None, call: Invocation) -> Run[Any]:
-        head = await self.head()
+    async def update(self, values: Any, as_node: str | None, call: Invocation) -> str:
+        """Gives the id of the new checkpoint."""
+        head, stand_ins = await self.head(), {}
         if as_node is not None and as_node not in self._app.plan.by_name:
             raise InvalidUpdateError(f"There is no node {as_node!r}.")
         if head is not None:
             as_node = as_node or head[0].latest_node(head[1])
-            stand_ins = head[0].stand_ins(head[1])
-            due = {getattr(leg, "node", leg) for stand_in in stand_ins.values() for leg in stand_in.goto}
+            earlier = head[0].stand_ins(head[1])
+            due = {node_of(leg) for stand_in in earlier.values() for leg in stand_in.goto}
             # As any other node than these, the update skips all that was due.
-            for name, stand_in in stand_ins.items() if as_node in due or as_node in stand_ins else ():
+            for name, stand_in in earlier.items() if as_node in due or as_node in earlier else ():
                 # The node that it stands for is passed, and the other branches stay where they were.
-                if goto := [leg for leg in stand_in.goto if getattr(leg, "node", leg) != as_node]:
-                    call.stand_ins[name] = Rerouted(goto)
-        call.stand_ins[as_node or START] = None
-        return await self._turn("update", values or {}, self._halting(call), None, head)
+                if goto := [leg for leg in stand_in.goto if node_of(leg) != as_node]:
+                    stand_ins[name] = Rerouted(goto)
+        thread, halted = await self._halted("update", values, call, {**stand_ins, as_node or START: None}, head)
+        await self._add(thread, halted.id, halted.stored.entries, Standing(halted.stored.info.status))
+        return f"{halted.id}:0"
 
-    def _halting(self, call: Invocation) -> Invocation:
-        stand_ins, call.stand_ins = call.stand_ins or {START: Rerouted([])}, {}
-        return Invocation(call.config, call.context, halt=True, stand_ins=stand_ins)
-
-    async def _turn(
-        self, source: str, given: Any, call: Invocation, channel: Channel | None, head: tuple[Checkpoints, int] | None
-    ) -> Run[Any]:
-        """A new run: from `head`, or else from wherever the last one got to."""
-        live = self._live("", call, channel)
-        thread, state = await self._archive.thread(self._name, live.watched)
-        latest, base = thread.latest, None
-        offset = -1 if source == "input" else 0
-        if latest is not None:
-            if head is not None or latest.status != "done" or not thread.since:
-                run = Checkpoints(await self._archive.load(latest.id, {}), self._app.plan)
-                if run.reading.stored.owned or latest.id in self._archive.store.live:
-                    raise RunBusy(f"The thread {self._name!r} is being run by another caller.", latest.id)
-                run, depth = head or (run, run.last)
-                base = Values(run.values(depth))
+    async def _next_turn(self, source: str, call: Invocation, head: Head | None) -> _Turn:
+        """From `head`, or else from wherever the last run got to."""
+        live = LiveRun(self._app, "", call, None)
+        thread, state = await self._archive.thread(self.name, live.watched)
+        offset, whole = -1 if source == "input" else 0, False
+        if (latest := thread.latest) is not None:
+            if whole := head is not None or latest.status != "done" or not thread.since:
+                reading = await self._archive.load(latest.id, {})
+                if reading.stored.owned or latest.id in self._archive.store.live:
+                    raise self._busy(latest.id)
             else:
-                run = Checkpoints(
-                    Reading(thread.since[-1], self._app.plan, self._archive.codec, {}, {}), self._app.plan
-                )
-                depth = run.last
-            offset = run.offset + depth - run.first + 1
+                reading = Reading(thread.since[-1], self._app.plan, self._archive.codec, {}, {})
+            run, depth = head or (run := Checkpoints(reading, self._app.plan), run.last)
+            offset, state = run.offset + depth - run.first + 1, run.values(depth) if whole else state
         live.id = f"{source}.{offset}.{os.urandom(12).hex()}"
-        return await starting.start_turn(
-            live, given, self._name, thread, state if base is None else base, base is not None
-        )
+        return _Turn(live, thread, state, whole)
+
+    async def _halted(
+        self, source: str, update: Any, call: Invocation, stand_ins: dict[str, Any], head: Head | None
+    ) -> tuple[StoredThread, Reading]:
+        """A run that has taken its stand-ins, and paused before any node.
+
+        It is made aside and then added whole. A thread that held half of it would call the nodes that it stands for.
+        """
+        call = Invocation(call.config, call.context, halt=True, stand_ins=stand_ins or {START: Rerouted([])})
+        turn = await self._next_turn(source, call, head)
+        live = LiveRun(self._app.using(store=MemoryStore(), hooks=self._app.hooks), turn.live.id, call, None)
+        await starting.start_turn(live, update or {}, self.name, StoredThread(None, 0, None, []), turn.state, True)
+        return turn.thread, await live.app.stored().load(live.id, {})
+
+    async def _add(self, thread: StoredThread, run_id: str, log: list[bytes], standing: Standing) -> None:
+        new = NewRun(run_id, self._archive.graph, self.name, thread.turns + 1)
+        change = Change(log, new=new, standing=standing)
+        await self._archive.store.commit([change])
+        if change.refused:
+            raise self._busy(run_id)
+        if thread.latest is not None:
+            await self._archive.cancel(thread.latest.id)
 
     async def _resume(self, run: Run[Any], value: Any, call: Invocation, channel: Channel | None) -> Run[Any]:
-        stops = {question.id: True for question in run.questions if question.value == BREAKPOINT}
-        if stops and value is not None and len(stops) == len(run.questions):
-            # The node that asked was put back before its start, and must come to its question again.
-            run = await starting.resume(self._live(run.id, call, None), answers=stops)
-            stops = {}
-            if not run.questions:
-                return run
-        asked = [question.id for question in run.questions if question.value != BREAKPOINT]
-        answers: dict[str, Any] = {}
-        if isinstance(value, dict) and value and value.keys() <= set(asked):
-            answers = value
-        elif value is not None and len(asked) > 1:
-            raise RuntimeError(f"There are {len(asked)} interrupts. Pass Command(resume={{id: value}}).")
-        elif value is not None and asked:
-            answers = {asked[0]: value}
-        return await starting.resume(self._live(run.id, call, channel), answers=stops | answers)
-
-    def _live(self, run_id: str, call: Invocation, channel: Channel | None) -> LiveRun:
-        live = LiveRun(self._app, run_id, call, None)
+        live = LiveRun(self._app, run.id, call, None)
         live.channel = channel
-        return live
+        return await starting.resume(live, answers=_answers(run, value))
+
+    def _busy(self, run_id: str) -> RunBusy:
+        return RunBusy(f"The thread {self.name!r} is being run by another caller.", run_id)
+
+
+def _answers(run: Run[Any], resume: Any) -> dict[str, Any]:
+    """By question. Any call passes the breakpoints."""
+    answers = {question.id: True for question in run.questions if question.value == BREAKPOINT}
+    asked = {interrupt_of(question).id: question.id for question in run.questions if question.id not in answers}
+    if is_by_id(resume):
+        return answers | {asked[key]: answer for key, answer in resume.items() if key in asked}
+    if resume is not None and len(asked) > 1:
+        raise RuntimeError(f"There are {len(asked)} interrupts. Pass Command(resume={{id: value}}).")
+    return answers if resume is None else answers | dict.fromkeys(asked.values(), resume)

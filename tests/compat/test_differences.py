@@ -174,19 +174,31 @@ def test_an_undeclared_target_that_a_parallel_branch_has_run_fails_the_run():
         build(ours, "S>a S>b>j", a=lambda state: ours.Command(goto="j")).compile().invoke({})
 
 
-def test_an_update_that_was_cut_off_never_runs_its_node_for_real():
-    calls = []
-    graph = build(ours, "S>a b", a=lambda state: calls.append("a"))
-    graph.add_conditional_edges("a", lambda state: "b" if 1 / state["n"] else ours.END)
-    app = graph.compile(checkpointer=ours.InMemorySaver(), interrupt_before=["b"])
+@pytest.mark.parametrize("given", [None, ours.Command(update={"n": 2})])
+def test_an_update_that_the_store_does_not_take_leaves_the_thread_as_it_was(monkeypatch, given):
+    async def full(store, changes):
+        if store is await app.checkpointer.store():
+            raise fanin.StoreError("The disk is full.")
+        await commit(store, changes)
+
+    commit = fanin.MemoryStore.commit
+    app = build(ours, "S>a>b").compile(checkpointer=ours.InMemorySaver(), interrupt_before=["b"])
     app.invoke({"n": 1}, T)
-    before = app.get_state(T).config
-    with pytest.raises(ZeroDivisionError):
-        app.update_state(T, {"n": 0})
-    with pytest.raises(fanin.CannotResume, match="Do it again"):
-        app.invoke(None, T)
-    app.update_state(before, {"n": 2})
-    assert (app.invoke(None, T), calls) == ({"log": ["b"], "n": 2}, ["a"])
+    with monkeypatch.context() as patch, pytest.raises(fanin.StoreError, match="full"):
+        patch.setattr(fanin.MemoryStore, "commit", full)
+        app.invoke(given, T) if given else app.update_state(T, {"n": 2})
+    assert app.invoke(None, T) == {"log": ["a", "b"], "n": 1}
+
+
+def test_a_paused_subgraph_sees_the_update_that_comes_with_its_answer(both):
+    def program(lg):
+        calls = []
+        inner = build(lg, "S>x>y", x=calls.append, y=lambda state: {"log": [lg.interrupt("?"), state["n"]]})
+        app = build(lg, "S>sub", sub=inner.compile()).compile(checkpointer=lg.InMemorySaver())
+        app.invoke({"n": 0}, T)
+        return app.invoke(lg.Command(resume="yes", update={"n": 1}), T), len(calls)
+
+    assert both(program) == (({"log": ["yes", 0], "n": 0}, 1), ({"log": ["yes", 1], "n": 1}, 1))
 
 
 async def open_async(path):

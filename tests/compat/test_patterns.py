@@ -817,6 +817,58 @@ def resume_with_an_update(lg):
 
 
 @program
+def an_update_keeps_the_answers_given_so_far(lg):
+    def ask(state):
+        return {"log": [lg.interrupt("first"), lg.interrupt(f"second at {state['n']}"), state["n"]]}
+
+    updates = lg.Command(update={"n": 1}), lg.Command(resume="y", update={"text": "t"})
+    return turns(saved(lg, "S>z>a", a=ask), {"n": 0}, lg.Command(resume="x"), *updates)
+
+
+@program
+def an_update_repeats_no_item_that_has_ended(lg):
+    def item(number):
+        calls.append(number)
+        return {"log": [lg.interrupt("?") if number == 1 else number]}
+
+    calls, graph = [], build(lg, "S>z a", a=item)
+    graph.add_conditional_edges("z", lambda state: [lg.Send("a", number) for number in range(3)], ["a"])
+    app = graph.compile(checkpointer=lg.InMemorySaver())
+    app.invoke({"n": 0}, T)
+    return app.invoke(lg.Command(resume="yes", update={"n": 1}), T), sorted(calls)
+
+
+@program
+def an_update_goes_with_an_answer_by_id(lg):
+    graph = build(lg, "S>a", a=asks(lg, "?")).add_conditional_edges("a", lambda s: lg.END if s["log"][1:] else "a")
+    app = graph.compile(checkpointer=lg.InMemorySaver())
+    app.invoke({"n": 0}, T)
+    [second] = app.invoke(lg.Command(resume="x"), T)["__interrupt__"]
+    return turns(app, lg.Command(resume={second.id: "y"}, update={"n": 1}))
+
+
+@program
+def an_update_mends_a_failed_run(lg):
+    app = saved(lg, "S>z>a", a=lambda state: {"log": [1 / state["n"]]})
+    return repr(raised(app.invoke, {"n": 0}, T)), turns(app, lg.Command(update={"n": 2}))
+
+
+@program
+def an_answer_by_id_reaches_no_later_interrupt(lg):
+    app = saved(lg, "S>a>b", a=asks(lg, "read?"), b=asks(lg, "pay?"))
+    approval = lg.Command(resume={app.invoke({"n": 0}, T)["__interrupt__"][0].id: "yes"})
+    return turns(app, approval, approval, {"n": 1}, approval)
+
+
+@program
+def an_update_that_fails_changes_nothing(lg):
+    graph = build(lg, "S>a b").add_conditional_edges("a", lambda state: "b" if 1 / state["n"] else lg.END)
+    app = graph.compile(checkpointer=lg.InMemorySaver(), interrupt_before=["b"])
+    app.invoke({"n": 1}, T)
+    return repr(raised(app.update_state, T, {"n": 0})), app.get_state(T), turns(app, None)
+
+
+@program
 def new_input_drops_a_pause(lg):
     return turns(saved(lg, "S>a>b", b=asks(lg, "ok?")), {"log": ["one"]}, {"log": ["two"]}, lg.Command(resume="yes"))
 
