@@ -22,7 +22,7 @@ test-uvloop: .venv/.test
 test-lowest: .venv/.uv
 	$(PYTHON) -m venv --clear build/lowest
 	$(BIN)/uv pip compile pyproject.toml --quiet --all-extras --resolution lowest-direct > build/lowest/constraints.txt
-	$(BIN)/uv pip install --quiet --python build/lowest --constraint build/lowest/constraints.txt \
+	$(BIN)/uv pip install --quiet --compile-bytecode --python build/lowest --constraint build/lowest/constraints.txt \
 		--editable . --requirements pyproject.toml --all-extras --group test
 	build/lowest/bin/pytest $(ARGS)
 
