@@ -9,11 +9,21 @@ from typing import Any, get_origin
 
 from . import hints
 from .errors import BadWrite, MergeError
-from .frozen import ATOMS, SETTLED, FrozenDict, FrozenList, FrozenSet, Watched, freeze, freeze_after, kept, too_deep
+from .frozen import (
+    ATOMS,
+    MISSING,
+    SETTLED,
+    FrozenDict,
+    FrozenList,
+    FrozenSet,
+    Watched,
+    freeze,
+    refreeze,
+    replacement,
+    too_deep,
+)
 from .reducers import BUILT_IN, SELECTING, Overwrite, Reducer, Several, fold_built_in, fold_custom, once
 from .tracing.errors import describe
-
-MISSING: Any = object()
 
 _EMPTY: dict[Any, Any] = {
     **dict.fromkeys([list, abc.Sequence, abc.MutableSequence], FrozenList()),
@@ -76,20 +86,18 @@ class Field:
     def admit(self, write: Any, watched: Watched, old: Any = None) -> Any:
         """The write as the state will hold it: tested and frozen. What it keeps of `old` was tested before."""
         replaces = type(write) is Overwrite
-        value = new = write.value if replaces else write
-        count = 0
-        if not self.reduces and type(old) in (FrozenList, FrozenDict):
-            if self.container is list and (count := kept(old, value)):
-                new = value[count:]
-            elif self.container is dict and type(value) is dict and type(old) is FrozenDict:
-                new = {key: item for key, item in value.items() if old.get(key, MISSING) is not item}
+        value = write.value if replaces else write
+        if self.reduces:
+            old = None
         try:
-            if (replaces or self.kind != "custom") and not self.fits(new):
+            if (replaces or self.kind != "custom") and not self.fits(value, old):
                 raise self.refusal(value)
         except RecursionError:
             raise too_deep(self.name) from None
-        value = freeze_after(count, value, self.name, watched) if count else freeze(value, self.name, watched)
-        return Overwrite(value) if replaces and self.reduces else value
+        if self.reduces:
+            value = freeze(value, self.name, watched)
+            return Overwrite(value) if replaces else value
+        return replacement(old, value, self.name, watched)
 
     def refusal(self, value: Any, reason: str = "") -> BadWrite:
         if not reason:
@@ -118,10 +126,7 @@ class Field:
                 new = fold_custom(self.reducer, old, writes)
             else:
                 new = fold_built_in(self.kind, old, writes)
-            if type(new) in SETTLED:
-                return new
-            count = kept(old, new)
-            return freeze_after(count, new, self.name, watched) if count else freeze(new, self.name, watched)
+            return new if type(new) in SETTLED else refreeze(old, new, self.name, watched)
         except Exception as error:
             raise MergeError(f"The reducer of {self.name!r} raised {describe(error)}", self.name) from error
 

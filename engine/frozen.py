@@ -11,11 +11,12 @@ import copy
 import operator
 import zlib
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
+from itertools import compress, count, repeat
 from types import FunctionType, ModuleType, NoneType
 from typing import Any, NoReturn
 from uuid import UUID
@@ -32,9 +33,6 @@ class _Frozen:
     def _refuse(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise ChangedInPlace("tried to change", container=self)
 
-    def __copy__(self) -> Any:
-        return self._thawed(self)
-
     def __deepcopy__(self, memo: dict[int, Any]) -> Any:
         return copy.deepcopy(self._thawed(self), memo)
 
@@ -46,6 +44,7 @@ class _Frozen:
 
     def __init_subclass__(cls, refuses: str) -> None:
         cls._thawed = cls.__mro__[-2]
+        cls.__copy__ = cls._thawed.copy  # type: ignore[attr-defined]
         for method in refuses.split():
             setattr(cls, method, cls._refuse)
 
@@ -77,9 +76,15 @@ ATOMS = frozenset({str, int, float, bool, NoneType, bytes, complex, date, dateti
 _CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet})
 SETTLED = ATOMS | _CONTAINERS
 _UNCHANGING = (Enum, type, FunctionType, ModuleType, frozenset)
+_EMPTY = {list: FrozenList(), dict: FrozenDict()}
+MISSING: Any = object()
+_ITEMS = "its items"
 
 Watched = dict[int, tuple[object, dict[str, Any], str]]
 """The objects in one run's state, by identity: each with its imprint and the field that it was written to."""
+
+
+# The walks below visit every part of a value. They use no comprehension, whose closure would slow each of their calls.
 
 
 def freeze(value: Any, field: str, watched: Watched, depth: int = 0) -> Any:
@@ -89,55 +94,89 @@ def freeze(value: Any, field: str, watched: Watched, depth: int = 0) -> Any:
         return value
     if depth >= MAX_DEPTH:
         raise too_deep(field)
+    if kind is dict:
+        frozen = FrozenDict(value)
+        for key in value:
+            if type(value[key]) not in SETTLED:
+                dict.__setitem__(frozen, key, freeze(value[key], field, watched, depth + 1))
+        return frozen
     if kind is list:
         for item in value:
             if type(item) not in SETTLED:
-                depth += 1
-                return FrozenList([x if id(x) in watched else freeze(x, field, watched, depth) for x in value])
+                return FrozenList(map(freeze, value, repeat(field), repeat(watched), repeat(depth + 1)))
         return FrozenList(value)
-    if kind is dict or isinstance(value, FrozenDict):
-        frozen = FrozenDict(value)
-        for key, item in value.items():
-            if type(item) not in SETTLED:
-                dict.__setitem__(frozen, key, freeze(item, field, watched, depth + 1))
-        return frozen
-    if kind is set or kind is frozenset:
-        items = [freeze(item, field, watched, depth + 1) for item in value]
-        return FrozenSet(items) if kind is set else value
-    if build := _tuple_builder(value):
-        return build([freeze(item, field, watched, depth + 1) for item in value])
-    _watch(value, field, watched, 0)
-    return value
+    if id(value) in watched:
+        return value
+    if not issubclass(kind, _OTHER_CONTAINERS):
+        _watch(value, field, watched, 0)
+        return value
+    return _freeze_other(value, field, watched, depth)
 
 
-def kept(old: Any, new: Any) -> int:
-    """If `new` is the frozen list `old` with more at its end: how many items that is. They need no second look."""
-    same = type(old) is FrozenList and type(new) is list and len(old) <= len(new) and all(map(operator.is_, old, new))
-    return len(old) if same else 0
+_OTHER_CONTAINERS = (tuple, set, frozenset, FrozenDict)
 
 
-def freeze_after(count: int, value: list[Any], field: str, watched: Watched) -> FrozenList:
-    """`freeze`, for a list whose first `count` items are frozen already."""
-    frozen = FrozenList(value)
-    list.__setitem__(frozen, slice(count, None), freeze(value[count:], field, watched))
+def _freeze_other(value: Any, field: str, watched: Watched, depth: int) -> Any:
+    kind = type(value)
+    if kind is tuple and SETTLED.issuperset(map(type, value)):
+        return value
+    if isinstance(value, FrozenDict):
+        return freeze(dict(value), field, watched, depth)
+    build = FrozenSet if kind is set else frozenset if kind is frozenset else _tuple_builder(kind)
+    if build is None:
+        _watch(value, field, watched, 0)
+        return value
+    return build(freeze(list(value), field, watched, depth))
+
+
+def changed(old: Any, new: Any) -> Sequence[Any] | None:
+    """The places or keys at which `new` holds something else than the frozen `old`. None if it owes `old` nothing."""
+    if type(old) is FrozenList and isinstance(new, list):
+        added = range(len(old), len(new))
+        if all(map(operator.is_, old, new)):
+            return added
+        places = [*compress(count(), map(operator.is_not, old, new)), *added]
+    elif type(old) is FrozenDict and isinstance(new, dict):
+        places = [*compress(new, map(operator.is_not, new.values(), map(old.get, new, repeat(MISSING))))]
+    else:
+        return None
+    # A few parts may all be new and still share what is inside them.
+    return None if len(places) == len(new) > 8 else places
+
+
+def refreeze(old: Any, new: Any, field: str, watched: Watched) -> Any:
+    """`freeze`, with no second look at the items that a list keeps of `old`."""
+    if type(new) is not list or not old or (places := changed(old, new)) is None:
+        return freeze(new, field, watched)
+    frozen = FrozenList(new)
+    for place in places:
+        list.__setitem__(frozen, place, freeze(new[place], field, watched, 1))
+    return frozen
+
+
+def replacement(old: Any, new: Any, field: str, watched: Watched) -> Any:
+    """`new`, frozen, as the whole value of a field. A list is watched too, since `heapq` changes even a frozen one."""
+    frozen = refreeze(old, new, field, watched)
+    if type(frozen) is FrozenList and id(frozen) not in watched:
+        watched[id(frozen)] = frozen, {_ITEMS: frozen.copy()}, field
     return frozen
 
 
 def thaw(value: Any) -> Any:
     """An ordinary copy of a frozen value. Objects inside it are shared."""
     kind = type(value)
-    if kind is FrozenList:
-        return list(value) if ATOMS.issuperset(map(type, value)) else [thaw(item) for item in value]
     if kind is FrozenDict:
-        own = dict(value)
-        for key, item in value.items():
-            if type(item) not in ATOMS:
-                own[key] = thaw(item)
+        own = value.copy()
+        for key in value:
+            if type(own[key]) not in ATOMS:
+                own[key] = thaw(own[key])
         return own
+    if kind is FrozenList:
+        return value.copy() if ATOMS.issuperset(map(type, value)) else list(map(thaw, value))
     if kind is FrozenSet:
         return set(value)
-    if kind not in ATOMS and (build := _tuple_builder(value)):
-        return build([thaw(item) for item in value])
+    if issubclass(kind, tuple) and (build := _tuple_builder(kind)):
+        return build(map(thaw, value))
     return value
 
 
@@ -147,8 +186,14 @@ def too_deep(field: str) -> BadWrite:
 
 def check_unchanged(watched: Watched) -> None:
     for value, imprint, field in watched.values():
-        if not _is_unchanged(value, imprint):
-            raise ChangedInPlace(f"changed a {type(value).__name__} of", field)
+        try:
+            if _reader(type(value))(value) == imprint:  # type: ignore[arg-type, misc]
+                continue
+        except Exception:  # What cannot be compared is not the very object that it was.
+            pass
+        if not _only_read(value, imprint):
+            kind = "list" if type(value) is FrozenList else type(value).__name__
+            raise ChangedInPlace(f"changed a {kind} of", field)
 
 
 def holds(value: Any, container: object) -> bool:
@@ -159,26 +204,28 @@ def holds(value: Any, container: object) -> bool:
     return any(holds(part, container) for part in parts)
 
 
-def _tuple_builder(value: object) -> Callable[[list[Any]], Any] | None:
-    if not isinstance(value, tuple):
-        return None
-    return tuple if type(value) is tuple else getattr(value, "_make", None)
+def _tuple_builder(kind: type) -> Callable[[Iterable[Any]], Any] | None:
+    return tuple if kind is tuple else getattr(kind, "_make", None)
 
 
 def _watch(value: Any, field: str, watched: Watched, depth: int) -> None:
     """Keep a copy of what `value` holds, down to the next objects. Those are watched in turn."""
-    if id(value) in watched or depth > MAX_DEPTH or isinstance(value, _UNCHANGING):
+    read = _reader(type(value))  # type: ignore[arg-type]
+    if read is None:
         return
-    content = _content(value)
+    content = read(value)
     imprint = content.copy()
     watched[id(value)] = value, imprint, field
     for name, part in imprint.items():
         kind = type(part)
-        if kind in ATOMS or name[0] == "_":
+        if kind in ATOMS:
             continue
-        if kind in _CONTAINERS:  # Taken from the state. The object is its owner's, so it gets a copy.
-            part = content[name] = thaw(part)
-        imprint[name] = kind() if (kind is list or kind is dict) and not part else _copied(part, field, watched, depth)
+        if kind in _EMPTY and not part:
+            imprint[name] = _EMPTY[kind]
+        elif name[0] != "_":
+            if kind in _CONTAINERS:  # Taken from the state. The object is its owner's, so it gets a copy.
+                part = content[name] = thaw(part)
+            imprint[name] = _copied(part, field, watched, depth)
 
 
 def _copied(value: Any, field: str, watched: Watched, depth: int) -> Any:
@@ -192,38 +239,36 @@ def _copied(value: Any, field: str, watched: Watched, depth: int) -> Any:
         return {key: _copied(item, field, watched, depth) for key, item in value.items()}
     if kind is set:
         return set(value)
-    _watch(value, field, watched, depth)
+    if id(value) not in watched:
+        _watch(value, field, watched, depth)
     return value
 
 
-def _content(value: Any) -> dict[str, Any]:
-    """An object's attributes. For most that is its own `__dict__`, which compares with a copy at the speed of C."""
-    kind: type = type(value)
-    slots = _slots(kind)
-    if slots is None:
-        return value.__dict__  # type: ignore[no-any-return]
+@lru_cache(maxsize=1024)
+def _reader(kind: type) -> Callable[[Any], dict[str, Any]] | None:
+    """What gives an instance's attributes. For most that is its own `__dict__`, which compares at the speed of C."""
+    if issubclass(kind, _UNCHANGING):
+        return None
+    slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ()) if name[0] != "_"]
+    items = next((base for base in (dict, set, list, deque, tuple) if issubclass(kind, base)), None)
+    if slots or items or not kind.__dictoffset__:
+        return partial(_content, slots, list if items in (deque, tuple) else items)
+    return operator.attrgetter("__dict__")
+
+
+def _content(slots: list[str], items: type | None, value: Any) -> dict[str, Any]:
     content = {**getattr(value, "__dict__", {}), **{name: getattr(value, name, None) for name in slots}}
-    if isinstance(value, dict | set | list | deque | tuple):
-        content["its items"] = (dict if isinstance(value, dict) else set if isinstance(value, set) else list)(value)
+    if items is not None:
+        content[_ITEMS] = items(value)
     elif not content:
         with contextlib.suppress(TypeError, ValueError):
             content["its bytes"] = zlib.crc32(memoryview(value).tobytes())
     return content
 
 
-@lru_cache(maxsize=1024)
-def _slots(kind: type) -> list[str] | None:
-    """The public slots of a class. None if a `__dict__` holds all that its instances do."""
-    slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ()) if name[0] != "_"]
-    return slots if slots or not kind.__dictoffset__ or issubclass(kind, dict | set | list | deque | tuple) else None
-
-
-def _is_unchanged(value: Any, imprint: dict[str, Any]) -> bool:
-    content = _content(value)
-    with contextlib.suppress(Exception):  # What cannot be compared is not the very object that it was.
-        if content == imprint:
-            return True
-    # Private attributes and cached properties change when an object is only read.
+def _only_read(value: Any, imprint: dict[str, Any]) -> bool:
+    """Private attributes and cached properties change when an object is only read."""
+    content = _reader(type(value))(value)  # type: ignore[arg-type, misc]
     names = [name for name in content.keys() | imprint.keys() if name[0] != "_"]
     names = [name for name in names if not isinstance(getattr(type(value), name, None), cached_property)]
     with contextlib.suppress(Exception):

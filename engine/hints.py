@@ -9,9 +9,15 @@ import types
 import typing
 from collections import abc
 from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Any, Literal, Union, get_args, get_origin
+from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin
 
-Test = Callable[[Any], bool]
+from .frozen import ATOMS, MISSING, FrozenDict, changed
+
+
+class Test(Protocol):
+    def __call__(self, value: Any, old: Any = None, /) -> bool:
+        """Whether `value` fits. What it shares with `old`, which is frozen and fitted, is not looked at."""
+
 
 _QUALIFIERS = {"Required", "NotRequired", "ReadOnly", "Final"}
 _NUMBERS: dict[type, tuple[type, ...]] = {int: (int,), float: (int, float), complex: (int, float, complex)}
@@ -118,7 +124,7 @@ def test_for(hint: Any, tests: dict[int, tuple[Any, Test]] | None = None) -> Tes
     tests = {} if tests is None else tests
     if id(hint) not in tests:
         # A type that contains itself finds this entry, which is replaced before any value is tested.
-        tests[id(hint)] = hint, lambda value: tests[id(hint)][1](value)
+        tests[id(hint)] = hint, lambda value, old=None: tests[id(hint)][1](value, old)
         tests[id(hint)] = hint, _build(unwrap(hint)[0], lambda part: test_for(part, tests))
     return tests[id(hint)][1]
 
@@ -128,7 +134,7 @@ def test_for_part(typed_dict: Any) -> Test:
     return _typed_dict(typed_dict, test_for, whole=False)
 
 
-def _anything(value: Any) -> bool:
+def _anything(value: Any, old: Any = None) -> bool:
     return True
 
 
@@ -137,68 +143,125 @@ def _build(hint: Any, test: Callable[[Any], Test]) -> Test:
     if hint is None:
         return test(types.NoneType)
     if cls is Literal:
-        return lambda value: any(
+        return lambda value, old=None: any(
             isinstance(value, type(arg)) and value == arg and _same_truth(value, arg) for arg in args
         )
     if len(options(hint)) > 1:
-        members = [test(arg) for arg in args]
-        return lambda value: any(fits(value) for fits in members)
+        return _union(args, test)
     if hint is Any or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
         return _anything
     if cls in _NUMBERS:
         numbers = _NUMBERS[cls]
-        return lambda value: isinstance(value, numbers) and type(value) is not bool
+        return lambda value, old=None: isinstance(value, numbers) and type(value) is not bool
     if is_typed_dict(cls):
         return _typed_dict(cls, test)
     if cls is tuple and args and args[-1] is not Ellipsis:
         places = [test(arg) for arg in args]
-        return lambda value: (
+        return lambda value, old=None: (
             isinstance(value, tuple)
             and len(value) == len(places)
             and all(fits(item) for fits, item in zip(places, value, strict=True))
         )
     if len(args) == 2 and issubclass(cls, abc.Mapping):
-        keys, values = _every(object, args[0], test), _every(object, args[1], test)
-        return lambda value: isinstance(value, cls) and keys(value) and values(value.values())
+        return _mapping(cls, args[0], args[1], test)
     if args and cls.__module__.startswith(("builtins", "collections")) and issubclass(cls, abc.Collection):
-        items = _every(cls, args[0], test)
+        items = _collection(cls, args[0], test)
         # Text is a sequence of texts, but never the one that was meant.
-        return items if cls is list else lambda value: not isinstance(value, str) and items(value)
-    return lambda value: isinstance(value, cls)
+        return items if cls is list else lambda value, old=None: not isinstance(value, str) and items(value, old)
+    return lambda value, old=None: isinstance(value, cls)
 
 
 def _same_truth(value: Any, literal: Any) -> bool:
     return (type(value) is bool) == (type(literal) is bool)
 
 
-def _every(cls: type, hint: Any, test: Callable[[Any], Test]) -> Test:
-    fits = test(hint)
-    if fits is _anything:
-        return lambda value: isinstance(value, cls)
+# These run for every part of a value. A loop costs half of what a generator does, and an exact type needs no call.
+# ruff: noqa: SIM110
 
-    def every(value: Any) -> bool:
+
+def _union(members: tuple[Any, ...], test: Callable[[Any], Test]) -> Test:
+    tests, exact = (
+        [test(member) for member in members],
+        {member for member in members if isinstance(member, type)} & ATOMS,
+    )
+    # Of two kinds of container, `old` may have fitted the other.
+    unambiguous = len(members) - len(exact) == 1
+
+    def fits(value: Any, old: Any = None) -> bool:
+        if type(value) in exact:
+            return True
+        for member_fits in tests:
+            if member_fits(value, old if unambiguous else None):
+                return True
+        return False
+
+    return fits
+
+
+def _collection(cls: Any, hint: Any, test: Callable[[Any], Test]) -> Test:
+    item_fits = test(hint)
+
+    def fits(value: Any, old: Any = None) -> bool:
         if not isinstance(value, cls):
             return False
-        for item in value:  # type: ignore[attr-defined]  # noqa: SIM110 (a generator costs twice as much)
-            if type(item) is not hint and not fits(item):
+        if item_fits is _anything:
+            return True
+        if old is not None and isinstance(value, list) and (places := changed(old, value)) is not None:
+            for place in places:
+                if not item_fits(value[place], old[place] if place < len(old) else None):
+                    return False
+            return True
+        for item in value:
+            if type(item) is not hint and not item_fits(item):
                 return False
         return True
 
-    return every
+    return fits
+
+
+def _mapping(cls: Any, key_hint: Any, hint: Any, test: Callable[[Any], Test]) -> Test:
+    key_fits, item_fits = test(key_hint), test(hint)
+
+    def fits(value: Any, old: Any = None) -> bool:
+        if not isinstance(value, cls):
+            return False
+        if old is not None and (keys := changed(old, value)) is not None:
+            for key in keys:
+                if not key_fits(key) or not item_fits(value[key], old.get(key)):
+                    return False
+            return True
+        for key, item in value.items():
+            if (type(key) is not key_hint and not key_fits(key)) or (type(item) is not hint and not item_fits(item)):
+                return False
+        return True
+
+    return fits
 
 
 def _typed_dict(cls: Any, test: Callable[[Any], Test], *, whole: bool = True) -> Test:
     try:
         hints = field_hints(cls)
     except NameError:
-        return lambda value: isinstance(value, dict)
+        return test(dict)
     fields = {name: test(hint) for name, hint in hints.items()}
     # `__required_keys__` overlooks a NotRequired that was written as text.
     required = {
-        name for name in cls.__required_keys__ if getattr(get_origin(hints[name]), "_name", "") != "NotRequired"
+        name
+        for name in cls.__required_keys__
+        if whole and getattr(get_origin(hints[name]), "_name", "") != "NotRequired"
     }
-    return lambda value: (
-        isinstance(value, dict)
-        and (not whole or required <= value.keys())
-        and all(name in fields and fields[name](item) for name, item in value.items())
-    )
+
+    def fits(value: Any, old: Any = None) -> bool:
+        if not isinstance(value, dict) or not value.keys() >= required:
+            return False
+        was = old if type(old) is FrozenDict else {}
+        for name, item in value.items():
+            if name not in fields:
+                return False
+            if type(item) is hints[name] or item is was.get(name, MISSING):
+                continue
+            if not fields[name](item, was.get(name)):
+                return False
+        return True
+
+    return fits

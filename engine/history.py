@@ -8,14 +8,14 @@ A join starts from its first arrival's view and applies only the writes that thi
 from __future__ import annotations
 
 import contextlib
-import heapq
+from bisect import insort
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
+from operator import attrgetter
 from typing import Protocol, Self, TypeVar
 
 from .errors import BadWrite, Conflict, MergeError, listed
-from .fields import MISSING
-from .frozen import Watched
+from .frozen import MISSING, Watched
 from .reducers import WRAPPERS, Several, overwrites
 from .schema import Schema, Values, Writes
 
@@ -33,6 +33,7 @@ class Finished(Protocol):
 
 
 P = TypeVar("P", bound=Finished)
+_TICK = attrgetter("tick")
 
 
 def merge_order(tips: Iterable[P], within: Container[P] | None = None) -> list[P]:
@@ -63,12 +64,16 @@ def join(schema: Schema, arrivals: Sequence[P], before: Values, watched: Watched
     for step in arrivals:
         if step.parents is not parents and step.parents != parents:
             reach = _diverged(arrivals)
-            steps = merge_order(arrivals, reach)
+            steps = [first, *merge_order(arrivals[1:], {step for step, mask in reach.items() if not mask & 1})]
             break
     else:
         reach, steps = {}, list(arrivals)
-    check_parallel(schema, steps, reach)
-    steps = steps[steps.index(first) :]
+    # What led to the first arrival has been checked, and matters only if the others could discard one of its writes.
+    contested = _replaced(schema, steps[1:]) if reach else None
+    if contested and any(mask & 1 and not contested.isdisjoint(step.writes) for step, mask in reach.items()):
+        check_parallel(schema, merge_order(arrivals, reach), reach)
+    else:
+        check_parallel(schema, steps, reach)
     values = apply(schema, before, steps, watched)
     if schema.validates and len(steps) > 1:
         try:
@@ -166,6 +171,17 @@ def check_parallel(schema: Schema, steps: Sequence[P], reach: Mapping[P, int]) -
                             break
 
 
+def _replaced(schema: Schema, steps: Iterable[Finished]) -> set[str]:
+    """The fields of which `steps` replace the value, or a part of it."""
+    reduced = schema.reduced
+    return {
+        name
+        for step in steps
+        for name, write in step.writes.items()
+        if name not in reduced or reduced[name].kind == "namespace" or (type(write) in WRAPPERS and overwrites(write))
+    }
+
+
 def _conflict(earlier: Finished, later: Finished, field: str, problem: str) -> Conflict:
     return Conflict(f"{earlier.id!r} and {later.id!r} ran in parallel and {problem}", field, [earlier.id, later.id])
 
@@ -174,29 +190,31 @@ def _diverged(arrivals: Sequence[P]) -> dict[P, int]:
     """The steps that only some arrivals have seen, and the first arrival, each with a bit mask of who has.
 
     Walks back from the newest step until all that is left is shared, so the cost is that of the branches, not of the
-    history before them. An arrival that another has seen needs no bit of its own.
+    history before them. The first arrival has bit 0, and one that another has seen needs no bit of its own.
     """
     first = arrivals[0]
     reach = dict.fromkeys(arrivals, 0)
     reach[first] = everyone = 1
-    unseen = set(arrivals)
-    heap = [(-step.tick, step) for step in reach]
-    heapq.heapify(heap)
-    while heap:
-        step = heapq.heappop(heap)[1]
+    pending = sorted(reach, key=_TICK)
+    oldest = pending[0].tick
+    while pending:
+        step = pending.pop()
         mask = reach[step]
         if not mask:
             reach[step] = mask = everyone + 1
             everyone |= mask
-        unseen.discard(step)
-        if mask == everyone and not unseen and all(reach[other] == everyone for _, other in heap):
-            break
+        if mask == everyone and step.tick <= oldest:
+            for other in pending:
+                if reach[other] != everyone:
+                    break
+            else:
+                break
         for parent in step.parents:
             if parent in reach:
                 reach[parent] |= mask
             else:
                 reach[parent] = mask
-                heapq.heappush(heap, (-parent.tick, parent))
+                insort(pending, parent, key=_TICK)
     return {step: mask for step, mask in reach.items() if mask != everyone or step is first}
 
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, get_origin
 
 from . import hints
 from .errors import BadWrite, ChangedInPlace, GraphError
-from .frozen import Watched, freeze, thaw
+from .frozen import Watched, freeze, replacement, thaw
 from .reducers import Overwrite
 from .schema import Schema, Values, Writes
 from .tracing.errors import describe
@@ -186,7 +186,7 @@ class ClassSchema(Schema):
 
 
 def _frozen(writes: Mapping[str, Any], watched: Watched) -> Writes:
-    return {name: freeze(value, name, watched) for name, value in writes.items()}
+    return {name: replacement(None, value, name, watched) for name, value in writes.items()}
 
 
 class DataclassSchema(ClassSchema):

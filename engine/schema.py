@@ -10,8 +10,8 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from .errors import BadWrite, nearest
-from .fields import MISSING, Field
-from .frozen import FrozenDict, Watched, freeze, thaw
+from .fields import Field
+from .frozen import MISSING, FrozenDict, Watched, replacement, thaw
 from .reducers import Overwrite
 
 Values = FrozenDict
@@ -84,7 +84,7 @@ class Schema:
         for name, value in writes.items():
             field = fields.get(name)
             if field is None:
-                value = self._admit_undeclared(name, value, watched)
+                value = self._admit_undeclared(name, value, watched, values.get(name))
             elif type(value) is not field.exact:
                 value = field.admit(value, watched, values.get(name))
             checked[name] = value
@@ -105,11 +105,11 @@ class Schema:
         """Refuse a write that fits no state at all."""
         Schema.check(self, {name: write}, self.empty, {})
 
-    def _admit_undeclared(self, name: str, value: Any, watched: Watched) -> Any:
+    def _admit_undeclared(self, name: str, value: Any, watched: Watched, old: Any = None) -> Any:
         if not self.has(name):
             hint = "Field names are strings." if self.open else nearest(name, self.fields)
             raise BadWrite(f"wrote to {name!r}, which is not a field of the state. {hint}", name)
-        return freeze(value.value if type(value) is Overwrite else value, name, watched)
+        return replacement(old, value.value if type(value) is Overwrite else value, name, watched)
 
     def apply(self, values: Values, writes: Writes, watched: Watched) -> Values:
         if not writes:

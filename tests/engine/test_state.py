@@ -5,6 +5,7 @@ import heapq
 import json
 import operator
 import pickle
+import random
 import threading
 from collections.abc import Sequence
 from functools import cached_property
@@ -23,10 +24,12 @@ from fanin import (
     Overwrite,
     Retry,
     append,
+    hints,
     last,
     merge,
     once,
 )
+from fanin.frozen import freeze
 from kit.graphs import build, logs
 from kit.runs import failure, returns, statuses, turns
 
@@ -387,6 +390,13 @@ async def test_c_code_that_changes_an_empty_list_affects_no_other_run():
     assert (await app.run({})).state == (await app.run({})).state
 
 
+@pytest.mark.parametrize("schema", [dict, one_field(list[int]), pydantic.create_model("State", x=list[int])])
+@pytest.mark.parametrize("change", [heapq.heappop, heapq.heapify, lambda heap: heapq.heapreplace(heap, 9)])
+async def test_a_list_that_heapq_changes_fails_the_run_naming_the_field(schema, change):
+    app = build("S>a", schema=schema, nodes={"a": lambda state: change(read(state, "x")) and None}).compile()
+    assert "changed a list of 'x'" in str(await failure(app, ChangedInPlace, {"x": [3, 1, 2]}))
+
+
 async def test_an_object_built_from_the_state_is_ordinary():
     nodes = {"a": lambda state: {"message": Message(state["calls"])}}
     run = await build("S>a", schema=dict, nodes=nodes).compile().run({"calls": ["x"]})
@@ -464,6 +474,70 @@ async def test_what_is_added_to_an_old_value_is_checked_and_frozen(hint, given, 
     await failure(app([2]), ChangedInPlace, {"x": given})
     if get_origin(hint) is not Annotated:
         assert (await failure(app(["2"]), BadWrite, {"x": given})).node == "a"
+
+
+class Row(TypedDict):
+    cells: list[int]
+    note: NotRequired[str | None]
+
+
+class Sheet(TypedDict):
+    rows: list[Row] | None
+    totals: dict[str, list[int] | list[str]]
+
+
+def edited(value, rng):
+    """A copy with one part replaced, added or removed. It shares all the others."""
+    if not isinstance(value, list | dict) or rng.random() < 0.1:
+        return rng.choice([1, True, "a", None, [], [1], ["a"], {}, {"cells": [2]}])
+    new = value.copy()
+    places = list(value if isinstance(value, dict) else range(len(value)))
+    if not places or rng.random() < 0.2:
+        part = edited(None, rng)
+        return [*value, part] if isinstance(value, list) else {**value, rng.choice(["note", "rows", 1]): part}
+    place = rng.choice(places)
+    if rng.random() < 0.1:
+        del new[place]
+    else:
+        new[place] = edited(value[place], rng)
+    return new
+
+
+def test_an_edit_fits_just_when_the_whole_value_does():
+    fits, rng, verdicts = hints.test_for(Sheet), random.Random(0), collections.Counter()
+    sheet = {"rows": [{"cells": [1, 2], "note": None}] * 10, "totals": {"a": [1, 2], "b": ["x", "y"]}}
+    for _ in range(300):
+        old = freeze(sheet, "sheet", {})
+        for _ in range(20):
+            new = edited(old, rng)
+            verdicts[fits(new)] += 1
+            assert fits(new, old) == fits(new), (old, new)
+            old = freeze(new, "sheet", {}) if fits(new) else old
+    assert min(verdicts[True], verdicts[False]) > 1000
+
+
+async def test_an_edit_deep_in_a_value_checks_only_what_is_new():
+    checks = []
+
+    class Counted(type):
+        def __instancecheck__(cls, value):
+            checks.append(value)
+            return True
+
+    class Cell(metaclass=Counted):
+        pass
+
+    class Book(TypedDict):
+        sheets: dict[str, list[list[Cell]]] | None
+
+    def add_row(state):
+        checks.clear()
+        sheets = state["x"]["sheets"]
+        return {"x": {"sheets": {**sheets, "a": [*sheets["a"], ["new"]]}}}
+
+    given = {"x": {"sheets": {name: [[row] for row in range(50)] for name in "ab"}}}
+    await build("S>a", schema=one_field(Book), nodes={"a": add_row}).compile().run(given)
+    assert checks == ["new"]
 
 
 @dataclasses.dataclass(slots=True)
