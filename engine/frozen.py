@@ -73,8 +73,8 @@ class FrozenSet(
 
 
 ATOMS = frozenset({str, int, float, bool, NoneType, bytes, complex, date, datetime, time, timedelta, Decimal, UUID})
-_CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet})
-SETTLED = ATOMS | _CONTAINERS
+CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet})
+SETTLED = ATOMS | CONTAINERS
 _UNCHANGING = (Enum, type, FunctionType, ModuleType, frozenset)
 _EMPTY = {list: FrozenList(), dict: FrozenDict()}
 MISSING: Any = object()
@@ -96,9 +96,9 @@ def freeze(value: Any, field: str, watched: Watched, depth: int = 0) -> Any:
         raise too_deep(field)
     if kind is dict:
         frozen = FrozenDict(value)
-        for key in value:
-            if type(value[key]) not in SETTLED:
-                dict.__setitem__(frozen, key, freeze(value[key], field, watched, depth + 1))
+        for key, item in value.items():
+            if type(item) not in SETTLED:
+                dict.__setitem__(frozen, key, freeze(item, field, watched, depth + 1))
         return frozen
     if kind is list:
         for item in value:
@@ -167,9 +167,9 @@ def thaw(value: Any) -> Any:
     kind = type(value)
     if kind is FrozenDict:
         own = value.copy()
-        for key in value:
-            if type(own[key]) not in ATOMS:
-                own[key] = thaw(own[key])
+        for key, item in value.items():
+            if type(item) not in ATOMS:
+                own[key] = thaw(item)
         return own
     if kind is FrozenList:
         return value.copy() if ATOMS.issuperset(map(type, value)) else list(map(thaw, value))
@@ -223,7 +223,7 @@ def _watch(value: Any, field: str, watched: Watched, depth: int) -> None:
         if kind in _EMPTY and not part:
             imprint[name] = _EMPTY[kind]
         elif name[0] != "_":
-            if kind in _CONTAINERS:  # Taken from the state. The object is its owner's, so it gets a copy.
+            if kind in CONTAINERS:  # Taken from the state. The object is its owner's, so it gets a copy.
                 part = content[name] = thaw(part)
             imprint[name] = _copied(part, field, watched, depth)
 

@@ -11,7 +11,7 @@ from typing import Any, NoReturn, get_origin
 
 from . import hints
 from .errors import BadWrite, ChangedInPlace, GraphError
-from .frozen import Watched, freeze, replacement, thaw
+from .frozen import CONTAINERS, Watched, changed, freeze, replacement, thaw
 from .reducers import Overwrite
 from .schema import Schema, Values, Writes
 from .tracing.errors import describe
@@ -189,6 +189,10 @@ def _frozen(writes: Mapping[str, Any], watched: Watched) -> Writes:
     return {name: replacement(None, value, name, watched) for name, value in writes.items()}
 
 
+def _loose(value: Any) -> Any:
+    return value.copy() if type(value) in CONTAINERS else value
+
+
 class DataclassSchema(ClassSchema):
     def __init__(self, declared: Any) -> None:
         super().__init__(declared)
@@ -208,7 +212,10 @@ class DataclassSchema(ClassSchema):
         return checked
 
     def validate(self, values: Values, written: Collection[str]) -> None:
-        self._instance(values, written)
+        try:
+            self.cls(**{name: _loose(value) for name, value in values.items() if name in self._arguments})
+        except Exception:  # It may only have wanted to change what is frozen. A whole copy costs too much to go first.
+            self._instance(values, written)
 
     def _set_on(self, instance: Any) -> dict[str, Any]:
         # A default doesn't use up the one write to a `once` field.
@@ -269,12 +276,17 @@ class PydanticSchema(ClassSchema):
         decorators = cls.__pydantic_decorators__
         self._model_rules = bool(decorators.model_validators)
         validated = {name for validator in decorators.field_validators.values() for name in validator.info.fields}
-        self._constrained = {
+        ruled = {
             name
-            for name, field in self.reduced.items()
-            if decorators.model_validators or validated & {name, "*"} or len(cls.model_fields[name].metadata) > 1
+            for name, field in cls.model_fields.items()
+            if self._model_rules or validated & {name, "*"} or len(field.metadata) > len(self.fields[name].reducers)
         }
+        self._constrained = ruled & self.reduced.keys()
         """Reduced fields whose whole value must be validated: their rules say nothing of a single write."""
+        self._piecewise = {
+            name for name, field in cls.model_fields.items() if get_origin(field.annotation) in (list, dict)
+        } - ruled
+        """Lists and dicts with rules only for their items. Those that a write keeps need no validating."""
         config = pydantic.ConfigDict(arbitrary_types_allowed=True)
         self._parts = {
             name: pydantic.TypeAdapter(tuple[field.hint], config=config)  # type: ignore[name-defined]
@@ -293,10 +305,27 @@ class PydanticSchema(ClassSchema):
     def check(self, writes: Mapping[str, Any], values: Values, watched: Watched, whole: bool = True) -> Writes:
         checked, plain = self._check_reduced(writes, watched, strict=True)
         totals = self._constrained.intersection(checked) if whole else ()
+        for name in self._piecewise.intersection(plain):
+            if (edited := self._edited(name, plain[name], values)) is not None:
+                checked[name] = replacement(values[name], edited, name, watched)
+                del plain[name]
         if plain or totals:
             made = self._assign({**(self.apply(values, checked, {}) if totals else values), **plain}, [*plain, *totals])
             checked |= _frozen({name: made[name] for name in plain}, watched)
         return checked
+
+    def _edited(self, name: str, value: Any, values: Values) -> Any:
+        """`value` with its new items validated. None if it has to be validated whole."""
+        if (places := changed(values.get(name), value)) is None:
+            return None
+        if isinstance(value, list):
+            edited = list(value)
+            made = self._assign({**values, name: [value[place] for place in places]}, [name])[name]
+            for place, item in zip(places, made, strict=True):
+                edited[place] = item
+            return edited
+        made = self._assign({**values, name: {key: value[key] for key in places}}, [name])[name]
+        return {**value, **made} if list(made) == places else None
 
     def validate(self, values: Values, written: Collection[str]) -> None:
         names = [name for name in written if name in self._constrained]

@@ -13,6 +13,7 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from itertools import chain
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import NoneType
 from typing import Any
@@ -116,23 +117,12 @@ class Codec:
 
     def tag_fields(self, writes: dict[str, Any]) -> Any:
         """`writes`, ready for `encode`. Raises BadWrite, naming the field."""
-        tagged = writes
-        for name, value in writes.items():
-            kind = type(value)
-            if not name.isascii():
-                return self._tag_unusual(writes)
-            if kind in _AS_IS or (kind is str and value.isascii()) or (kind is int and -(2**63) <= value < 2**64):
-                continue
-            if tagged is writes:
-                tagged = {**writes}
-            tagged[name] = self.tag_field(name, value)
-        return tagged
-
-    def _tag_unusual(self, writes: dict[str, Any]) -> Any:
-        """A field's name may need a tag too."""
-        for name, value in writes.items():
-            self.tag_field(name, value)
-        return self._tag(dict(writes), -1)
+        try:
+            return self._tag_dict(writes, 0)
+        except (_Unstorable, _TooDeep):
+            for name, value in writes.items():
+                self.tag_field(name, value)
+            raise
 
     def tag_field(self, field: str, value: Any) -> Any:
         try:
@@ -141,6 +131,28 @@ class Codec:
             raise BadWrite(f"wrote a value to {field!r} that the store cannot save: it holds {error}.", field) from None
         except _TooDeep:
             raise too_deep(field) from None
+
+    def _tag_dict(self, value: dict[Any, Any], depth: int) -> Any:
+        tagged = value
+        for key, item in value.items():
+            if type(key) is not str or not (key.isascii() or _tag_text(key) is key):
+                return msgpack.Ext(_PAIRS, encode(self._tag_list([*chain.from_iterable(value.items())], depth)))
+            kind = type(item)
+            if (kind is str and item.isascii()) or (kind is int and 0 <= item < 2**30) or kind in _AS_IS:
+                continue
+            if (new := self._tag(item, depth)) is not item:
+                if tagged is value:
+                    tagged = dict(value)
+                tagged[key] = new
+        return tagged
+
+    def _tag_list(self, value: list[Any], depth: int) -> Any:
+        if len(value) > 8 and _AS_IS.issuperset(map(type, value)):
+            return value
+        tagged = []
+        for item in value:
+            tagged.append(item if type(item) is str and item.isascii() else self._tag(item, depth))
+        return tagged
 
     def _tag(self, value: Any, depth: int) -> Any:
         kind = type(value)
@@ -155,15 +167,10 @@ class Codec:
         if depth > MAX_DEPTH + 2:
             raise _TooDeep
         depth += 1
-        if kind is FrozenList or kind is list:
-            return [self._tag(item, depth) for item in value]
         if kind is FrozenDict or kind is dict:
-            for key in value:
-                if type(key) is not str or not (key.isascii() or _tag_text(key) is key):
-                    return msgpack.Ext(
-                        _PAIRS, encode([self._tag(part, depth) for pair in value.items() for part in pair])
-                    )
-            return {key: self._tag(item, depth) for key, item in value.items()}
+            return self._tag_dict(value, depth)
+        if kind is FrozenList or kind is list:
+            return self._tag_list(value, depth)
         if kind in self._classes:
             return msgpack.Ext(
                 _INSTANCE, encode([kind.__module__, kind.__qualname__, self._tag(_content(value), depth - 1)])

@@ -367,6 +367,39 @@ async def test_a_pydantic_schema_validates_input_and_writes_but_not_views():
         await app({}).run({})
 
 
+@pytest.mark.parametrize("as_dict", [False, True])
+async def test_a_model_validates_the_items_that_a_write_adds_and_not_those_that_it_keeps(as_dict):
+    item = Annotated[str, pydantic.AfterValidator(lambda text: f"{text}!")]
+    schema = pydantic.create_model("State", x=dict[int, item] if as_dict else list[item])
+
+    def app(new):
+        nodes = {"a": lambda state: {"x": {**state.x, 1: new} if as_dict else [*state.x, new]}}
+        return build("S>a", schema=schema, nodes=nodes).compile()
+
+    given = {"x": {0: "a"} if as_dict else ["a"]}
+    assert (await app("b").run(given)).state.x == ({0: "a!", 1: "b!"} if as_dict else ["a!", "b!"])
+    assert "wrong value to 'x'" in str(await failure(app(1), BadWrite, given))
+
+
+async def test_a_models_rule_for_a_whole_list_sees_the_items_that_a_write_keeps():
+    schema = pydantic.create_model("State", x=(list[int], pydantic.Field(max_length=2)))
+    app = build("S>a", schema=schema, nodes={"a": lambda state: {"x": [*state.x, 3]}}).compile()
+    await failure(app, BadWrite, {"x": [1, 2]})
+
+
+async def test_a_post_init_that_tidies_its_fields_changes_no_write():
+    @dataclasses.dataclass
+    class State:
+        x: list[list[int]]
+
+        def __post_init__(self):
+            self.x.reverse()
+            self.x[0].sort()
+
+    app = build("S>a", schema=State, nodes={"a": returns({"x": [[4, 3], [2, 1]]})}).compile()
+    assert (await app.run({"x": [[]]})).state.x == [[4, 3], [2, 1]]
+
+
 async def test_a_dataclass_validates_and_derives_in_post_init():
     @dataclasses.dataclass
     class State:
