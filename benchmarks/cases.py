@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks import nodes
+from benchmarks.programs import PROGRAMS
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,15 @@ EXPECTED: dict[str, Callable[[int, int], dict[str, Any]]] = {
     "list": lambda size, number: {"pages": [PAGE] * 5},
     "runs": lambda size, number: {"listed": LISTED},
     "show": lambda size, number: {"shown": True},
+    "compile": lambda size, number: {"nodes": size},
+    "import": lambda size, number: {"status": 0},
+    "command": lambda size, number: {"status": 0},
     "grade": lambda size, number: {"cases": size, "failed": len(range(0, size, 10))},
     "thread": lambda size, number: {"items": [nodes.page(turn) for turn in range(size)]},
 }
 EXPECTED |= {f"ported_{shape}": EXPECTED[shape] for shape in ("chain", "loop", "fan", "map")}
+EXPECTED |= {shape: lambda size, number, count=count: {"count": count(size)} for shape, (_, count) in PROGRAMS.items()}
+EXPECTED["everything"] = lambda size, number: EXPECTED["ticket"](size, number) | {"steps_heard": 8}
 EXPECTED["ported_agent"] = lambda size, number: {"count": size}
 STEPS: dict[str, Callable[[int], int]] = {
     "chain": lambda size: size,
@@ -88,14 +94,14 @@ class WrongResult(Exception):
     pass
 
 
-def check(case: Case, number: int, state: Mapping[str, Any]) -> None:
+def check(case: Case, number: int, state: Any) -> None:
     expected = EXPECTED[case.shape](case.size, number)
     if case.mode == "traced":
         expected["step_spans"] = case.size
     if case.mode == "streamed":
         expected["steps_heard"] = STEPS[case.shape](case.size)
     for field, right in expected.items():
-        found = state.get(field)
+        found = state.get(field) if hasattr(state, "get") else getattr(state, field)
         # Some peers merge parallel writes in finishing order, which is not held against them.
         if (sorted(found) if isinstance(found, list) else found) != right:
             raise WrongResult(f"{case.name} ended with {field} = {found!r:.60}, not {right!r:.60}")

@@ -1,14 +1,37 @@
-"""The node bodies, which every library runs. A node takes the state and returns its writes.
+"""The node bodies, which every library runs, and their schemas. A node takes the state and returns its writes.
 
 A write to `items` is appended, and any other replaces the field.
 """
 
+import operator
 from asyncio import sleep
 from collections.abc import Awaitable, Callable, Mapping
-from typing import Any
+from typing import Annotated, Any, TypedDict
 
 Writes = dict[str, Any]
 Node = Callable[[Any], Awaitable[Writes]]
+
+
+class Counter(TypedDict):
+    count: int
+
+
+class Pages(Counter):
+    items: Annotated[list[str], operator.add]
+
+
+class Items(TypedDict, total=False):
+    inputs: list[int]
+    items: Annotated[list[int], operator.add]
+    count: int
+
+
+class Ticket(Items, total=False):
+    text: str
+    category: str
+    verified: bool
+    draft: str
+    sent: str
 
 
 def apply(state: dict[str, Any], writes: Writes) -> dict[str, Any]:
@@ -68,6 +91,10 @@ def grow(latency: float) -> Node:
     return step(lambda state: {"items": [page(state["count"])], "count": state["count"] + 1}, latency)
 
 
+async def reply(state: Any) -> Writes:
+    return {"items": [page(len(state["items"]))]}
+
+
 def fan_arms(width: int, latency: float) -> list[dict[str, Node]]:
     """Parallel arms, each a line of nodes by name."""
     return [{f"branch{item}": branch(item, latency)} for item in range(width)]
@@ -99,5 +126,5 @@ def ticket_route(state: Mapping[str, Any]) -> str:
     return "reply" if state["verified"] else "human"
 
 
-def ticket_text(number: int) -> str:
-    return f"cannot log in ({number})"
+def ticket_input(number: int) -> Writes:
+    return {"text": f"cannot log in ({number})"}

@@ -64,6 +64,8 @@ def judge(row: Row, libraries: Collection[str], entries: list[Entry]) -> Results
             met = ours <= bound
         elif row.target.against == "floor" and "floor" in best:
             met = ours <= bound * best["floor"]
+        elif row.target.against == "langgraph" and "langgraph" in best:
+            met = best["langgraph"] >= bound * ours
         elif row.target.against == "peer" and peer:
             met = ours >= bound * best[peer] if row.rate else best[peer] >= bound * ours
             if met and not all(name in libraries for name in row.peers):
@@ -96,7 +98,7 @@ def _cell(row: Results, library: str) -> str:
 
 
 def _target(row: Results) -> str:
-    forms = {"peer": "≥ {:g}× peer", "floor": "≤ {:g}× floor", "value": "≤ {:g}"}
+    forms = {"peer": "≥ {:g}× peer", "langgraph": "≥ {:g}× LangGraph", "floor": "≤ {:g}× floor", "value": "≤ {:g}"}
     return forms[row["target"]["against"]].format(row["target"]["bound"]) if row["target"] else ""
 
 

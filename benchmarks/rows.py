@@ -7,12 +7,28 @@ from typing import Literal
 from benchmarks.cases import Case
 from benchmarks.libraries import PEERS
 
+SIZES = {
+    "mesh": 50,
+    "lattice": 50,
+    "fields": 300,
+    "edit": 1000,
+    "rewrite": 1000,
+    "history": 200,
+    "reducer": 1000,
+    "dataclass": 20,
+    "pydantic": 20,
+    "sync": 20,
+    "subgraphs": 3,
+    "compile": 1000,
+}
+"""Each of these is also measured at ten times the size."""
+
 
 @dataclass(frozen=True)
 class Target:
-    """A `peer` bound is the least speed-up, a `floor` bound the greatest ratio, and a `value` bound the most."""
+    """The bound is the least speed-up on a peer, the greatest ratio to the floor, or the greatest value."""
 
-    against: Literal["peer", "floor", "value"]
+    against: Literal["peer", "langgraph", "floor", "value"]
     bound: float
 
 
@@ -43,6 +59,10 @@ def speed(case: Case, times_the_fastest_peer: float) -> Row:
 
 def ported(case: Case) -> Row:
     return Row(case.name, (case,), Target("peer", 3 if case.mode else 10), peers=["langgraph"])
+
+
+def beside(*cases: Case) -> list[Row]:
+    return [Row(case.name, (case,), Target("langgraph", 3)) for case in cases]
 
 
 def footprint(case: Case, meter: str, megabytes: float) -> Row:
@@ -115,6 +135,11 @@ def _rows(width: int | None, depth: int | None, latency: float) -> list[Row]:
         Row(on_postgres.name, (on_postgres,), Target("peer", 5), peers=["langgraph"], patience=600),
         speed(wide("map", 1000, "sqlite"), 12),
         speed(deep("grow", 500, "sqlite"), 3),
+        *beside(*(Case(shape, size * times) for shape, size in SIZES.items() for times in (1, 10))),
+        *beside(*(Case("thread", turns, "sqlite") for turns in (30, 300))),
+        *beside(*(Case("everything", mode="sqlite", runs=runs, latency=latency) for runs in (1, 10, 100))),
+        Row("import", (Case("import"),), Target("langgraph", 3)),
+        Row("command", (Case("command"),), None, peers=()),
         footprint(deep("grow", 500, "sqlite"), "disk", 1.0),
         footprint(wide("map", 10000), "memory", 70),
         scaling(deep("chain", 100)),

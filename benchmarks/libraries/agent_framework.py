@@ -141,7 +141,7 @@ async def ticket(case: Case, setup: Setup) -> Run:
         )
         return graph.add_edge(steps["reply"], steps["submit"]).build()
 
-    return runner(build, case, lambda number: {"text": nodes.ticket_text(number), "items": []})
+    return runner(build, case, lambda number: nodes.ticket_input(number) | {"items": []})
 
 
 WORKLOADS: Table = {

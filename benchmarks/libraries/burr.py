@@ -13,7 +13,9 @@ from burr.core.persistence import SQLitePersister
 
 from benchmarks import nodes
 from benchmarks.cases import Builder, Case, Run, Setup, Table
+from benchmarks.libraries.starting import python
 from benchmarks.nodes import Node, Writes
+from benchmarks.programs import program_of
 
 PRAGMAS = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
 Plan = tuple[RunnableGraph, Callable[[int], Writes]]
@@ -137,7 +139,15 @@ def ticket(case: Case) -> Plan:
         ("reply", "submit"),
     )
     runnable = RunnableGraph(graph.build(), "classify", ["submit", "human"])
-    return runnable, lambda number: {"text": nodes.ticket_text(number)}
+    return runnable, nodes.ticket_input
+
+
+def programmed(field: str, case: Case) -> Plan:
+    """A line of steps that write `field`, of which the last may count it instead."""
+    program = program_of(case.shape, case.size)
+    *others, last = program.nodes
+    steps = {name: as_action(program.nodes[name], [field], [field]) for name in others}
+    return line(steps | {last: as_action(program.nodes[last], [field], ["count"])}), lambda number: program.input
 
 
 async def runner(plan: Callable[[Case], Plan], case: Case, setup: Setup, *, on_thread: bool = False) -> Run:
@@ -171,6 +181,10 @@ def saved(plan: Callable[[Case], Plan]) -> dict[str, Builder]:
 
 
 WORKLOADS: Table = {
+    "fields": partial(runner, partial(programmed, "count")),
+    **dict.fromkeys(["edit", "rewrite"], partial(runner, partial(programmed, "sections"))),
+    **dict.fromkeys(["history", "reducer"], partial(runner, partial(programmed, "items"))),
+    "import": python("import burr.core"),
     "chain": partial(runner, chain),
     "loop": partial(runner, loop),
     "fan": partial(runner, fan),

@@ -1,45 +1,22 @@
 """fanin on its defaults, with every check on."""
 
 import json
-import operator
 from collections.abc import Callable
 from functools import partial
 from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Annotated, Any, TypedDict
+from typing import Any
 
 from benchmarks import nodes, postgres
 from benchmarks.cases import Case, Run, Setup, Table
 from benchmarks.libraries import fanin_grading, fanin_history, ported
-from benchmarks.nodes import Node, Writes
-from fanin import END, START, App, Limit, PostgresStore, SQLiteStore, StateGraph
+from benchmarks.libraries.starting import python
+from benchmarks.nodes import Counter, Items, Node, Pages, Ticket, Writes
+from benchmarks.programs import PROGRAMS, Program, program_of
+from fanin import END, START, App, Limit, PostgresStore, Retry, SQLiteStore, StateGraph
 from fanin.events import StepEnded
-
-
-class Counter(TypedDict):
-    count: int
-
-
-class Pages(Counter):
-    items: Annotated[list[str], operator.add]
-
-
-class Items(TypedDict, total=False):
-    inputs: list[int]
-    items: Annotated[list[int], operator.add]
-    count: int
-
-
-class Ticket(TypedDict, total=False):
-    text: str
-    category: str
-    items: Annotated[list[int], operator.add]
-    count: int
-    verified: bool
-    draft: str
-    sent: str
 
 
 async def runner(
@@ -176,8 +153,8 @@ async def map_items(case: Case, setup: Setup, **options: Any) -> Run:
     return await runner(graph, setup, lambda number: {"inputs": list(range(case.size))}, **options)
 
 
-async def ticket(case: Case, setup: Setup, **options: Any) -> Run:
-    graph = StateGraph(Ticket)
+def triage(case: Case, **defaults: Any) -> StateGraph:
+    graph = StateGraph(Ticket, **defaults)
     for name, node in nodes.ticket(case.latency).items():
         graph.add_node(name, node)
     graph.add_edge(START, "classify")
@@ -185,8 +162,38 @@ async def ticket(case: Case, setup: Setup, **options: Any) -> Run:
         graph.add_edge("classify", name)
     graph.add_edge(list(nodes.LOOKUPS), "join").add_edge("join", "verify")
     graph.add_conditional_edges("verify", nodes.ticket_route, ["reply", "human"])
-    graph.add_edge("reply", "submit").add_edge("submit", END).add_edge("human", END)
-    return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)}, **options)
+    return graph.add_edge("reply", "submit").add_edge("submit", END).add_edge("human", END)
+
+
+async def ticket(case: Case, setup: Setup, **options: Any) -> Run:
+    return await runner(triage(case), setup, nodes.ticket_input, **options)
+
+
+async def everything(case: Case, setup: Setup) -> Run:
+    from benchmarks.spans import Recorder
+
+    graph = triage(case, timeout=60, retry=Retry())
+    return await runner(graph, setup, nodes.ticket_input, streamed=True, tracer_provider=Recorder().provider)
+
+
+def graph_of(program: Program) -> StateGraph:
+    graph = StateGraph(program.schema)
+    for name, node in program.nodes.items():
+        graph.add_node(name, graph_of(node).compile() if isinstance(node, Program) else node)
+        graph.add_edge(program.after.get(name, START), name)
+    return graph.add_edge(name, END)
+
+
+async def programmed(case: Case, setup: Setup) -> Run:
+    program = program_of(case.shape, case.size)
+    return await runner(graph_of(program), setup, lambda number: program.input)
+
+
+async def compiling(case: Case, setup: Setup) -> Run:
+    async def run(number: int) -> Writes:
+        return {"nodes": len(counting(case).compile().plan.by_name.keys() - {START, END})}
+
+    return run
 
 
 async def service(case: Case, setup: Setup) -> App:
@@ -199,6 +206,11 @@ async def service(case: Case, setup: Setup) -> App:
 
 WORKLOADS: Table = {
     **ported.workloads(lambda: import_module("fanin.langgraph")),
+    **dict.fromkeys(PROGRAMS, programmed),
+    "everything_sqlite": everything,
+    "compile": compiling,
+    "import": python("import fanin"),
+    "command": python("from fanin.cli.main import app; app(['--help'])"),
     "chain": chain,
     "loop": loop,
     "decide": decide,

@@ -9,23 +9,15 @@ from collections.abc import Awaitable, Callable
 from functools import partial
 from pathlib import Path
 from time import perf_counter, time
-from typing import Annotated, Any, TypedDict
+from typing import Any
 
 from benchmarks import nodes
 from benchmarks.cases import LISTED, PAGE, STOPS, Case, Run, Setup
-from benchmarks.nodes import Writes
-from fanin import END, START, App, Context, RunFailed, SQLiteStore, StateGraph, append
+from benchmarks.nodes import Counter, Pages, Writes
+from fanin import END, START, App, Context, RunFailed, SQLiteStore, StateGraph
 from fanin.stores.rows import Change, NewRun, Standing
 
 COPIES_A_COMMIT = 10_000
-
-
-class Tally(TypedDict):
-    count: int
-
-
-class Chat(TypedDict):
-    items: Annotated[list[str], append]
 
 
 def single(schema: type, node: Any) -> StateGraph:
@@ -44,17 +36,17 @@ async def resume(case: Case, setup: Setup) -> Run:
     crashes = {case.size + more: database.with_name(f"crashed-{more}.db") for more in STOPS}
     began: list[tuple[float, int]] = []
 
-    async def lap(state: Tally, ctx: Context) -> Writes:
+    async def lap(state: Counter, ctx: Context) -> Writes:
         if ctx.deps == "resuming":
             began.append((perf_counter(), state["count"]))
         elif state["count"] in crashes and ctx.run_id == "long":
             copy(database, crashes[state["count"]])
         return {"count": state["count"] + 1}
 
-    def route(state: Tally, ctx: Context) -> str:
+    def route(state: Counter, ctx: Context) -> str:
         return END if ctx.deps or state["count"] > max(crashes) else "lap"
 
-    graph = StateGraph(Tally).add_node("lap", lap, max_visits=max(crashes) + 1).add_edge(START, "lap")
+    graph = StateGraph(Counter).add_node("lap", lap, max_visits=max(crashes) + 1).add_edge(START, "lap")
     graph.add_conditional_edges("lap", route, ["lap", END])
     async with SQLiteStore(database) as store:
         await graph.compile(store=store).run({"count": 0}, run_id="long")
@@ -83,11 +75,11 @@ async def filled(case: Case, setup: Setup, page: int = PAGE) -> tuple[App, SQLit
     Those are copies of one run, which are quicker to make.
     """
 
-    async def node(state: Tally) -> Writes:
+    async def node(state: Counter) -> Writes:
         return {"count": 1 // state["count"]}
 
     store = await setup.stack.enter_async_context(SQLiteStore(setup.database))
-    app = single(Tally, node).compile(store=store)
+    app = single(Counter, node).compile(store=store)
     done = [(await app.run({"count": 1}, thread="old")).id for _ in range(page)]
     for _ in range(page):
         with contextlib.suppress(RunFailed):
@@ -163,10 +155,7 @@ async def show_command(case: Case, setup: Setup) -> Run:
 
 
 async def thread(case: Case, setup: Setup) -> Run:
-    async def reply(state: Chat) -> Writes:
-        return {"items": [nodes.page(len(state["items"]))]}
-
-    app = single(Chat, reply).compile(store=await setup.stack.enter_async_context(SQLiteStore(setup.database)))
+    app = single(Pages, nodes.reply).compile(store=await setup.stack.enter_async_context(SQLiteStore(setup.database)))
 
     async def run(number: int) -> Writes:
         for _ in range(case.size):

@@ -107,7 +107,7 @@ async def ticket(case: Case, setup: Setup) -> Run:
     steps = {name: saved(node) for name, node in nodes.ticket(case.latency).items()}
 
     async def run(number: int) -> Writes:
-        state = {"text": nodes.ticket_text(number)}
+        state = nodes.ticket_input(number)
         state.update(await steps["classify"](state))
         await joined(state, (steps[name](state) for name in nodes.LOOKUPS), steps["join"])
         state.update(await steps["verify"](state))

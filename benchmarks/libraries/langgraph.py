@@ -10,45 +10,23 @@ from typing import Annotated, Any, TypedDict, get_type_hints
 from langgraph.channels.delta import DeltaChannel
 from langgraph.graph import END, START, StateGraph
 from langgraph.runtime import Runtime
-from langgraph.types import Send
+from langgraph.types import RetryPolicy, Send
 
 from benchmarks import nodes, postgres
 from benchmarks.cases import Case, Run, Setup, Table
 from benchmarks.libraries import ported
-from benchmarks.nodes import Node, Writes
+from benchmarks.libraries.starting import python
+from benchmarks.nodes import Counter, Items, Node, Pages, Ticket, Writes
+from benchmarks.programs import PROGRAMS, Program, program_of
 
 
 def extend(items: list[str], writes: Sequence[list[str]]) -> list[str]:
     return items + [item for write in writes for item in write]
 
 
-class Counter(TypedDict):
-    count: int
-
-
-class Pages(Counter):
-    items: Annotated[list[str], operator.add]
-
-
 class DeltaPages(Counter):
     # No periodic full snapshot: the fastest and smallest setting for a run that is never read back.
     items: Annotated[list[str], DeltaChannel(extend, snapshot_frequency=1_000_000)]
-
-
-class Items(TypedDict, total=False):
-    inputs: list[int]
-    items: Annotated[list[int], operator.add]
-    count: int
-
-
-class Ticket(TypedDict, total=False):
-    text: str
-    category: str
-    items: Annotated[list[int], operator.add]
-    count: int
-    verified: bool
-    draft: str
-    sent: str
 
 
 async def saving(graph: StateGraph, setup: Setup) -> Any:
@@ -113,10 +91,14 @@ def forked(arms: list[dict[str, Any]], join: Node) -> StateGraph:
     return graph.add_node("join", join).add_edge(ends, "join")
 
 
-async def chain(case: Case, setup: Setup) -> Run:
+def counting(case: Case) -> StateGraph:
     graph = StateGraph(Counter)
     line(graph, {f"step{place}": nodes.count(case.latency) for place in range(case.size)})
-    return await runner(graph, setup, lambda number: {"count": 0})
+    return graph
+
+
+async def chain(case: Case, setup: Setup) -> Run:
+    return await runner(counting(case), setup, lambda number: {"count": 0})
 
 
 async def loop(case: Case, setup: Setup) -> Run:
@@ -159,19 +141,72 @@ async def map_items(case: Case, setup: Setup) -> Run:
     return await runner(graph, setup, lambda number: {"inputs": list(range(case.size))})
 
 
-async def ticket(case: Case, setup: Setup, way: str = "") -> Run:
+def triage(case: Case, **options: Any) -> StateGraph:
     async def route(state: Any) -> str:
         return nodes.ticket_route(state)
 
     graph = StateGraph(Ticket)
     for name, node in nodes.ticket(case.latency).items():
-        graph.add_node(name, node)
+        graph.add_node(name, node, **options)
     graph.add_edge(START, "classify")
     for name in nodes.LOOKUPS:
         graph.add_edge("classify", name)
     graph.add_edge(list(nodes.LOOKUPS), "join").add_edge("join", "verify").add_edge("reply", "submit")
-    graph.add_conditional_edges("verify", route, ["reply", "human"])
-    return await runner(graph, setup, lambda number: {"text": nodes.ticket_text(number)}, way)
+    return graph.add_conditional_edges("verify", route, ["reply", "human"])
+
+
+async def ticket(case: Case, setup: Setup, way: str = "") -> Run:
+    return await runner(triage(case), setup, nodes.ticket_input, way)
+
+
+async def everything(case: Case, setup: Setup) -> Run:
+    """LangGraph makes no spans, so it is spared those."""
+    app = await saving(triage(case, timeout=60, retry_policy=RetryPolicy()), setup)
+
+    async def run(number: int) -> Writes:
+        state, heard, config = {"items": []}, 0, {"configurable": {"thread_id": str(number)}}
+        async for updates in app.astream(nodes.ticket_input(number), config, stream_mode="updates", durability="sync"):
+            for writes in updates.values():
+                nodes.apply(state, writes)
+                heard += 1
+        return state | {"steps_heard": heard}
+
+    return run
+
+
+async def thread(schema: type, case: Case, setup: Setup) -> Run:
+    graph = StateGraph(schema)
+    line(graph, {"reply": nodes.reply})
+    turn = await runner(graph, setup, lambda number: {"items": []})
+
+    async def run(number: int) -> Writes:
+        for _ in range(case.size):
+            state = await turn(number)
+        return state
+
+    return run
+
+
+def graph_of(program: Program) -> StateGraph:
+    graph = StateGraph(program.schema)
+    for name, node in program.nodes.items():
+        graph.add_node(name, graph_of(node).compile() if isinstance(node, Program) else node)
+    for name in program.nodes:
+        sources = program.after.get(name, [START])
+        graph.add_edge(sources if len(sources) > 1 else sources[0], name)
+    return graph
+
+
+async def programmed(case: Case, setup: Setup) -> Run:
+    program = program_of(case.shape, case.size)
+    return await runner(graph_of(program), setup, lambda number: program.input)
+
+
+async def compiling(case: Case, setup: Setup) -> Run:
+    async def run(number: int) -> Writes:
+        return {"nodes": len(counting(case).compile().nodes.keys() - {START})}
+
+    return run
 
 
 async def service(case: Case, setup: Setup) -> Any:
@@ -257,6 +292,11 @@ def names() -> Any:
 
 WORKLOADS: Table = {
     **ported.workloads(names),
+    **dict.fromkeys(PROGRAMS, programmed),
+    "everything_sqlite": everything,
+    "thread_sqlite": {"plain reducer": partial(thread, Pages), "DeltaChannel": partial(thread, DeltaPages)},
+    "compile": compiling,
+    "import": python("import langgraph.graph"),
     "chain": chain,
     "loop": loop,
     "fan": fan,

@@ -1,14 +1,16 @@
 """pydantic-graph: `GraphBuilder` over one mutable dict. It has no store."""
 
 from collections.abc import Callable
-from itertools import pairwise
+from itertools import groupby, pairwise
 from typing import Any
 
 from pydantic_graph import GraphBuilder, Step, StepContext, reduce_null
 
 from benchmarks import nodes
 from benchmarks.cases import Case, Run, Setup, Table
+from benchmarks.libraries.starting import python
 from benchmarks.nodes import Node, Writes, apply
+from benchmarks.programs import program_of
 
 
 def new_graph() -> GraphBuilder:
@@ -102,7 +104,43 @@ async def ticket(case: Case, setup: Setup) -> Run:
     link(graph, steps["join"], steps["verify"], route)
     link(graph, steps["reply"], steps["submit"], graph.end_node)
     link(graph, steps["human"], graph.end_node)
-    return runner(graph, lambda number: {"text": nodes.ticket_text(number), "items": []})
+    return runner(graph, lambda number: nodes.ticket_input(number) | {"items": []})
 
 
-WORKLOADS: Table = {"chain": chain, "loop": loop, "fan": fan, "map": map_items, "skew": skew, "ticket": ticket}
+async def mesh(case: Case, setup: Setup) -> Run:
+    program, graph = program_of(case.shape, case.size), new_graph()
+    source = graph.start_node
+    for _, layer in groupby(program.nodes, program.after.get):
+        arms = [[add(graph, name, program.nodes[name])] for name in layer]
+        barrier = add(graph, f"after {arms[0][0].id}", nodes.step(lambda state: {}, 0))
+        fork(graph, source, arms, barrier)
+        source = barrier
+    link(graph, source, graph.end_node)
+    return runner(graph, lambda number: {"items": []})
+
+
+async def on_class(case: Case, setup: Setup) -> Run:
+    program, graph = program_of(case.shape, case.size), new_graph()
+
+    def setting(name: str, node: Node) -> Step:
+        async def step(ctx: StepContext) -> None:
+            ctx.state.count = (await node(ctx.state))["count"]
+
+        return graph.step(step, node_id=name)
+
+    link(graph, graph.start_node, *(setting(name, node) for name, node in program.nodes.items()), graph.end_node)
+    return runner(graph, lambda number: program.schema(**program.input))
+
+
+WORKLOADS: Table = {
+    "mesh": mesh,
+    "dataclass": on_class,
+    "pydantic": on_class,
+    "import": python("import pydantic_graph"),
+    "chain": chain,
+    "loop": loop,
+    "fan": fan,
+    "map": map_items,
+    "skew": skew,
+    "ticket": ticket,
+}
