@@ -11,7 +11,6 @@ from . import hints
 from .errors import BadWrite, MergeError
 from .frozen import (
     ATOMS,
-    MISSING,
     SETTLED,
     FrozenDict,
     FrozenList,
@@ -22,6 +21,7 @@ from .frozen import (
     replacement,
     too_deep,
 )
+from .frozen import MISSING as MISSING
 from .reducers import BUILT_IN, SELECTING, Overwrite, Reducer, Several, fold_built_in, fold_custom, once
 from .tracing.errors import describe
 
@@ -90,7 +90,9 @@ class Field:
         if self.reduces:
             old = None
         try:
-            if (replaces or self.kind != "custom") and not self.fits(value, old):
+            if (replaces or self.kind != "custom") and not (
+                self.fits(value, old) if type(self) is Field else self.fits(value)
+            ):
                 raise self.refusal(value)
         except RecursionError:
             raise too_deep(self.name) from None

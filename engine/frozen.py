@@ -76,7 +76,7 @@ ATOMS = frozenset({str, int, float, bool, NoneType, bytes, complex, date, dateti
 CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet})
 SETTLED = ATOMS | CONTAINERS
 _UNCHANGING = (Enum, type, FunctionType, ModuleType, frozenset)
-_EMPTY = {list: FrozenList(), dict: FrozenDict()}
+_EMPTY: dict[type, Any] = {list: FrozenList(), dict: FrozenDict()}
 MISSING: Any = object()
 _ITEMS = "its items"
 
