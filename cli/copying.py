@@ -10,9 +10,10 @@ from fanin import PostgresStore
 from fanin.stores.postgres_copy import Copied
 
 from .database import names_a_server, open_store
+from .errors import CommandError
 from .options import Json
 from .printing import print_json, print_line
-from .terminal import CommandError, open_console, reporting_errors
+from .terminal import open_console
 
 
 def copy(
@@ -30,21 +31,18 @@ def copy(
         async with open_store(source), PostgresStore(target) as store:
             return await store.copy_from(source)
 
-    with reporting_errors():
-        if names_a_server(source):
-            raise CommandError("copy takes the path of a SQLite file first, and then a PostgreSQL URL.")
-        copied = anyio.run(work)
-        if as_json:
-            print_json(dataclasses.asdict(copied))
-        else:
-            print(
-                f"Runs copied: {copied.runs:,}. Copied before: {copied.present:,}. Write keys: {copied.write_keys:,}."
-            )
-            console = open_console()
-            for run_id in copied.conflicts:
-                print_line(console, f"Left out: {run_id}")
-        if copied.conflicts:
-            raise CommandError(
-                "Some runs were left out: PostgreSQL has another run with that id or in that thread, or the run went on"
-                " in SQLite after an earlier copy."
-            )
+    if names_a_server(source):
+        raise CommandError("copy takes the path of a SQLite file first, and then a PostgreSQL URL.")
+    copied = anyio.run(work)
+    if as_json:
+        print_json(dataclasses.asdict(copied))
+    else:
+        print(f"Runs copied: {copied.runs:,}. Copied before: {copied.present:,}. Write keys: {copied.write_keys:,}.")
+        console = open_console()
+        for run_id in copied.conflicts:
+            print_line(console, f"Left out: {run_id}")
+    if copied.conflicts:
+        raise CommandError(
+            "Some runs were left out: PostgreSQL has another run with that id or in that thread, or the run went on"
+            " in SQLite after an earlier copy."
+        )

@@ -10,7 +10,7 @@ import anyio
 
 from fanin import PostgresStore, SQLiteStore, Store
 
-from .terminal import CommandError
+from .errors import CommandError
 
 T = TypeVar("T")
 

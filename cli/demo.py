@@ -18,7 +18,8 @@ from fanin import BadAnswer, Question, Run, SQLiteStore, tracing
 from fanin.examples.support_ticket import TYPICAL_LATENCY, Call, Desk, Fault, LocalDesk, Ticket, build_graph
 
 from .database import names_a_server
-from .terminal import CommandError, open_console, plain
+from .errors import CommandError
+from .terminal import open_console, plain
 from .timeline import describe_call, print_timeline, print_writes
 
 

@@ -2,21 +2,22 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from functools import partial
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
 
-import anyio
 import typer
+from rich.console import Console
 
-from fanin.evals import CaseResult, Grader, JUnit, Report
 from fanin.tracing.report import wording
 
-from .batches import Bar, JSONListing, announce, grading, print_differences
-from .loading import open_deps, open_functions, open_graph
+from .errors import CommandError
+from .loading import Deps, Functions, Graph, Servers, open_deps_maker, open_functions, open_graph
+from .options import Concurrency, Json, SendWrites, Timeout
 from .printing import print_line, print_table
-from .terminal import CommandError, open_console
+
+if TYPE_CHECKING:
+    from fanin.evals.report import Report
 
 _COUNTED = {
     "routing_accuracy": "decisions",
@@ -26,85 +27,92 @@ _COUNTED = {
 }
 
 
-@dataclass(frozen=True)
-class Choices:
-    """`grading.evaluate` describes them."""
+def evaluate(
+    graph: Graph,
+    cases: Annotated[
+        list[Path],
+        typer.Argument(metavar="CASES...", readable=False, help="JSON, JSON Lines or YAML files, or folders."),
+    ],
+    functions: Functions = None,
+    mcp: Servers = None,
+    deps: Deps = None,
+    checks: Annotated[
+        list[str] | None, typer.Option(metavar="MODULE", help="A module or .py file of checks that cases may name.")
+    ] = None,
+    check: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME", help="A check for every case: no_write_before=NODE, no_key_written_twice or yours."
+        ),
+    ] = None,
+    judge: Annotated[str | None, typer.Option(metavar="MODEL", help="The model for checks by a model.")] = None,
+    only: Annotated[list[str] | None, typer.Option(metavar="NAME", help="Only the cases with this id or tag.")] = None,
+    minimum: Annotated[
+        list[str] | None, typer.Option("--min", metavar="METRIC=N", help="Fail below this, as in pass_rate=0.95.")
+    ] = None,
+    maximum: Annotated[
+        list[str] | None, typer.Option("--max", metavar="METRIC=N", help="Fail above this, as in latency_p95=2.")
+    ] = None,
+    evidence_field: Annotated[str, typer.Option(metavar="FIELD", help="Where expected_evidence must be.")] = "evidence",
+    verdict_field: Annotated[str, typer.Option(metavar="FIELD", help="What the verifier sets to false.")] = "verified",
+    concurrency: Concurrency = 8,
+    timeout: Timeout = 60,
+    send_writes: SendWrites = False,
+    junit: Annotated[Path | None, typer.Option(metavar="FILE", readable=False, help="Write JUnit XML here.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Grade a graph on cases. Write nodes send nothing; all other node code, tools and models run for real.
 
-    graph: str
-    cases: list[Path]
-    functions: list[str] | None
-    mcp: list[str] | None
-    deps: str | None
-    checks: list[str] | None
-    check: list[str] | None
-    judge: str | None
-    only: list[str] | None
-    minimum: list[str] | None
-    maximum: list[str] | None
-    evidence_field: str
-    verdict_field: str
-    concurrency: int
-    timeout: float
-    send_writes: bool
-    junit: Path | None
-    as_json: bool
+    Each case gets a store in memory, and deps of its own. The exit status is 1 if a case fails or a threshold is
+    missed, and 2 if nothing could be graded. With --min pass_rate=N, that threshold says how many cases may fail.
+    """
+    from fanin.evals import Grader, JUnit
+    from fanin.evals.results import CaseResult
 
+    from .batches import Batch, run_batch
 
-def run_eval(choices: Choices) -> None:
-    with grading(choices.timeout), ExitStack() as stack:
-        listing = JSONListing(stack, "cases") if choices.as_json else None
-        report = anyio.run(_evaluate, choices, listing)
-        if listing is not None:
-            listing.print(report.record())
-        else:
-            _print_report(report)
-    raise typer.Exit(0 if report.passed else 1)
+    least, most = _thresholds(minimum, "--min"), _thresholds(maximum, "--max")
+    if junit is not None:
+        _make_room(junit, cases)
 
-
-async def _evaluate(choices: Choices, listing: JSONListing | None) -> Report:
-    minimum, maximum = _thresholds(choices.minimum, "--min"), _thresholds(choices.maximum, "--max")
-    if choices.junit is not None:
-        _make_room(choices.junit, choices.cases)
-    async with open_graph(choices.graph, choices.functions, choices.mcp) as app:
-        grader = Grader(
-            app,
-            make_deps=partial(open_deps, choices.deps),
-            checks=open_functions(choices.checks or ()),
-            always=[dict([given.split("=", 1)]) if "=" in given else given for given in choices.check or ()],
-            judge=choices.judge,
-            send_writes=choices.send_writes,
-            timeout=choices.timeout,
-            evidence_field=choices.evidence_field,
-            verdict_field=choices.verdict_field,
-        )
-        with ExitStack() as stack:
-            bar = Bar(stack, "failed")
-            junit = None if choices.junit is None else stack.enter_context(JUnit(app.name))
-
-            def start(total: int) -> None:
-                announce(choices.send_writes, "All other node code, tools and models run for real.")
-                bar.start(total)
-
-            def take(result: CaseResult) -> None:
-                bar.advance(not result.passed)
-                if junit is not None:
-                    junit.add(result)
-                if listing is not None:
-                    listing.add(result.record())
-
-            report = await grader.evaluate(
-                choices.cases,
-                concurrency=choices.concurrency,
-                only=choices.only or (),
-                minimum=minimum,
-                maximum=maximum,
-                on_start=start,
-                on_result=take,
+    async def work(batch: Batch) -> "Report":
+        async with open_graph(graph, functions, mcp) as app, open_deps_maker(deps) as make_deps:
+            grader = Grader(
+                app,
+                make_deps=make_deps,
+                checks=open_functions(checks or ()),
+                always=[dict([given.split("=", 1)]) if "=" in given else given for given in check or ()],
+                judge=judge,
+                send_writes=send_writes,
+                timeout=timeout,
+                evidence_field=evidence_field,
+                verdict_field=verdict_field,
             )
-            if junit is not None and choices.junit is not None:
-                with _writing(choices.junit), choices.junit.open("w", encoding="utf-8") as file:
-                    junit.write(report, file)
-    return report
+            with JUnit(app.name) if junit else nullcontext() as xml:
+
+                def start(total: int) -> None:
+                    batch.start(total, send_writes, "All other node code, tools and models run for real.")
+
+                def take(result: CaseResult) -> None:
+                    batch.add(not result.passed, result.record)
+                    if xml:
+                        xml.add(result)
+
+                report = await grader.evaluate(
+                    cases,
+                    concurrency=concurrency,
+                    only=only or (),
+                    minimum=least,
+                    maximum=most,
+                    on_start=start,
+                    on_result=take,
+                )
+                if junit and xml:
+                    with _writing(junit), junit.open("w", encoding="utf-8") as file:
+                        xml.write(report, file)
+        return report
+
+    run_batch(work, _print_report, word="failed", key="cases", as_json=as_json)
 
 
 def _thresholds(options: list[str] | None, flag: str) -> dict[str, float]:
@@ -137,8 +145,9 @@ def _writing(junit: Path) -> Iterator[None]:
         raise CommandError(f"--junit {junit} cannot be written: {error.strerror}.") from None
 
 
-def _print_report(report: Report) -> None:
-    console = open_console()
+def _print_report(console: Console, report: "Report") -> None:
+    from .batches import print_differences
+
     for result in report.failures:
         print_differences(console, f"{result.case_id} ({result.file}:{result.line})", result.differences)
     if unlisted := report.failed - len(report.failures):
@@ -151,7 +160,7 @@ def _print_report(report: Report) -> None:
     print_line(console, verdict, "bold green" if report.passed else "bold red")
 
 
-def _row(report: Report, name: str, value: float | None) -> list[str]:
+def _row(report: "Report", name: str, value: float | None) -> list[str]:
     if value is None:
         return [name, "n/a", ""]
     if name in report.shares:

@@ -3,19 +3,11 @@
 import importlib
 import importlib.util
 import inspect
-import json
 import os
 import shlex
 import sys
-import traceback
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import (
-    AbstractAsyncContextManager,
-    AbstractContextManager,
-    AsyncExitStack,
-    asynccontextmanager,
-    contextmanager,
-)
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
 from typing import TYPE_CHECKING, Annotated, Any
@@ -23,8 +15,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fanin import App, FaninError, StateGraph
+from fanin.errors import nearest
 
-from .terminal import CommandError
+from .errors import CommandError
 
 if TYPE_CHECKING:
     from fanin.nodes import MCPServer
@@ -78,42 +71,25 @@ async def open_deps(reference: str | None) -> AsyncIterator[Any]:
     if reference is None:
         yield None
         return
-    deps = _attribute(reference)
-    async with AsyncExitStack() as stack:
-        with _users_code(f"--deps {reference}"):
-            deps = deps() if inspect.isroutine(deps) or inspect.isclass(deps) else deps
-            deps = await deps if inspect.isawaitable(deps) else deps
-            if isinstance(deps, AbstractAsyncContextManager):
-                deps = await stack.enter_async_context(deps)
-            elif isinstance(deps, AbstractContextManager):
-                deps = stack.enter_context(deps)
+    from fanin.evals.playing import fresh_deps
+
+    found = _attribute(reference)
+    async with fresh_deps(found if _makes_deps(found) else lambda: found) as deps:
         yield deps
 
 
-def read_json(argument: str, option: str) -> Any:
-    """The value of an option that takes JSON, `@FILE`, or `@-` for standard input."""
+@asynccontextmanager
+async def open_deps_maker(reference: str | None) -> AsyncIterator[Callable[[], Any]]:
+    """For many runs. A function or a class is called for each, and an instance is entered once and shared."""
+    if reference is not None and _makes_deps(found := _attribute(reference)):
+        yield found
+    else:
+        async with open_deps(reference) as shared:
+            yield lambda: nullcontext(shared)
 
-    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-        found: dict[str, Any] = {}
-        for key, value in pairs:
-            if key in found:
-                raise ValueError(f"the key {key!r} comes twice")
-            found[key] = value
-        return found
 
-    def refuse(word: str) -> None:
-        raise ValueError(f"{word} is not a JSON value")
-
-    try:
-        text: str | bytes = argument
-        if argument.startswith("@"):
-            text = sys.stdin.buffer.read() if argument == "@-" else Path(argument[1:]).read_bytes()
-        return json.loads(text, object_pairs_hook=unique, parse_constant=refuse)
-    except OSError as error:
-        raise CommandError(f"{option} {argument} cannot be read: {error.strerror}.") from None
-    except (ValueError, RecursionError) as error:
-        hint = f" For that file, write @{argument}." if os.path.isfile(argument) else ""
-        raise CommandError(f"{option} is not valid JSON: {error}.{hint}") from None
+def _makes_deps(found: Any) -> bool:
+    return inspect.isroutine(found) or inspect.isclass(found)
 
 
 def _is_file(graph: str) -> bool:
@@ -166,8 +142,6 @@ def _servers(options: Sequence[str]) -> dict[str, "MCPServer"]:
 
 
 def _attribute(reference: str) -> Any:
-    from fanin.nodes.operands import nearest
-
     module, _, path = reference.rpartition(":")
     if not module or not path:
         raise CommandError(f"{reference!r} must have the form module:attribute.")
@@ -217,17 +191,4 @@ def _users_code(doing: str) -> Iterator[None]:
     except FaninError:
         raise
     except Exception as error:
-        raise CommandError(f"{doing} raised {type(error).__name__}: {error}{raised_at(error)}") from error
-
-
-def raised_at(error: BaseException | None) -> str:
-    """In place of a traceback: the last line of the user's own code that `error` came through, if any."""
-    libraries = ("fanin", "importlib", "_frozen_importlib", "_frozen_importlib_external")
-    places = [
-        f" ({frame.f_code.co_filename}:{line})"
-        for frame, line in traceback.walk_tb(error.__traceback__ if error else None)
-        if (package := str(frame.f_globals.get("__name__")).partition(".")[0]) not in libraries
-        and package not in sys.stdlib_module_names
-        and "site-packages" not in frame.f_code.co_filename
-    ]
-    return places[-1] if places else ""
+        raise CommandError(f"{doing} raised {type(error).__name__}: {error}") from error

@@ -6,13 +6,8 @@ from typing import Annotated
 
 import typer
 
-from . import continuing, copying, prune, questions, report, runs, show, stats
-from .database import DEFAULT_DB
-from .grading import evaluate, export, shadow
-from .graph import graph as draw
-from .loading import Deps, Functions, Graph, Servers
-from .options import Db
-from .terminal import Commands, reporting_errors
+from . import copying, evaluating, exporting, graph, prune, questions, report, running, runs, shadowing, show, stats
+from .errors import Commands
 from .worker import worker
 
 app = typer.Typer(cls=Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -82,75 +77,27 @@ def demo(
     """
     from .demo import run_demo
 
-    with reporting_errors():
-        run_demo(
-            text,
-            customer=customer,
-            answer=answer,
-            slow_outages=slow_outages,
-            lose_answer=lose_answer,
-            fail=fail.value if fail else None,
-            latency=not no_latency,
-            db=db,
-            otlp=otlp,
-            jaeger_url=jaeger_url,
-        )
+    run_demo(
+        text,
+        customer=customer,
+        answer=answer,
+        slow_outages=slow_outages,
+        lose_answer=lose_answer,
+        fail=fail.value if fail else None,
+        latency=not no_latency,
+        db=db,
+        otlp=otlp,
+        jaeger_url=jaeger_url,
+    )
 
 
-@app.command()
-def check(
-    graph: Graph,
-    functions: Functions = None,
-    mcp: Servers = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the problems as JSON, and nothing else.")] = False,
-) -> None:
-    """List every problem of a graph, with its place. No node runs and no server starts."""
-    from .running import check_graph
-
-    with reporting_errors():
-        check_graph(graph, functions=functions, mcp=mcp, as_json=as_json)
-
-
-@app.command()
-def run(
-    graph: Graph,
-    input: Annotated[
-        str, typer.Option(metavar="JSON|@FILE", help="The input, as a JSON object. @- reads standard input.")
-    ] = "{}",
-    run_id: Annotated[
-        str | None, typer.Option(metavar="ID", help="A run that has this id is continued, or its result printed.")
-    ] = None,
-    thread: Annotated[str | None, typer.Option(metavar="NAME", help="Start from this thread's last run.")] = None,
-    db: Db = DEFAULT_DB,
-    functions: Functions = None,
-    mcp: Servers = None,
-    deps: Deps = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print the run's record, and nothing else.")] = False,
-) -> None:
-    """Run a graph, and show each step. The exit status is 0 if the run is done or paused."""
-    from .running import run_graph
-
-    with reporting_errors():
-        run_graph(
-            graph,
-            input=input,
-            run_id=run_id,
-            thread=thread,
-            db=db,
-            functions=functions,
-            mcp=mcp,
-            deps=deps,
-            as_json=as_json,
-        )
-
-
-for command in (continuing.resume, continuing.fork, draw):
+for command in (graph.check, running.run, running.resume, running.fork, graph.graph):
     app.command()(command)
-for reader in (runs.runs, show.show, report.report, questions.questions, stats.stats, prune.prune, copying.copy):
+app.command("eval")(evaluating.evaluate)
+for other in (shadowing.shadow, worker):
+    app.command()(other)
+for reader in (
+    *(runs.runs, show.show, report.report, questions.questions, stats.stats),
+    *(exporting.export, prune.prune, copying.copy),
+):
     app.command(rich_help_panel="Over a store, without the graph's code")(reader)
-
-
-app.command("eval")(evaluate)
-app.command()(shadow)
-app.command()(worker)
-app.command()(export)

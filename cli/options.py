@@ -1,13 +1,18 @@
-"""The options that the commands over a store share, and how their text is read."""
+"""The options that commands share, and how their text is read."""
 
+import json
+import os
 import re
+import sys
 import time
 from datetime import datetime
 from enum import StrEnum
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 
+from fanin.retry import is_duration
 from fanin.tracing.records import RunStatus
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
@@ -47,6 +52,45 @@ def moment(text: str) -> float:
             ) from None
 
 
+def read_json(argument: str, option: str) -> Any:
+    """The value of an option that takes JSON, `@FILE`, or `@-` for standard input."""
+
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if key in found:
+                raise ValueError(f"the key {key!r} comes twice")
+            found[key] = value
+        return found
+
+    def refuse(word: str) -> None:
+        raise ValueError(f"{word} is not a JSON value")
+
+    try:
+        text: str | bytes = argument
+        if argument.startswith("@"):
+            text = sys.stdin.buffer.read() if argument == "@-" else Path(argument[1:]).read_bytes()
+        return json.loads(text, object_pairs_hook=unique, parse_constant=refuse)
+    except OSError as error:
+        raise typer.BadParameter(f"{argument} cannot be read: {error.strerror}.", param_hint=option) from None
+    except (ValueError, RecursionError) as error:
+        hint = f" For that file, write @{argument}." if os.path.isfile(argument) else ""
+        raise typer.BadParameter(f"It is not valid JSON: {error}.{hint}", param_hint=option) from None
+
+
+def read_object(argument: str, option: str) -> dict[str, Any]:
+    found = read_json(argument, option)
+    if not isinstance(found, dict):
+        raise typer.BadParameter("It must be a JSON object.", param_hint=option)
+    return found
+
+
+def _above_zero(seconds: float) -> float:
+    if not is_duration(seconds):
+        raise typer.BadParameter("It takes a number of seconds above 0.")
+    return seconds
+
+
 Db = Annotated[str, typer.Option("--db", metavar="PATH|URL", help="The store's SQLite file, or its PostgreSQL URL.")]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 RunId = Annotated[str, typer.Argument(metavar="RUN", help="The run's id, as `fanin runs` lists it.")]
@@ -59,3 +103,6 @@ Since = Annotated[
 Until = Annotated[float | None, typer.Option("--until", parser=moment, metavar="WHEN", help="Only runs begun before.")]
 Limit = Annotated[int, typer.Option("--limit", min=1, max=10_000, metavar="N", help="How many runs to list.")]
 Cursor = Annotated[str | None, typer.Option("--cursor", metavar="NEXT", help="Go on where an earlier page ended.")]
+Concurrency = Annotated[int, typer.Option("--concurrency", "-j", min=1, metavar="N", help="How many run at once.")]
+Timeout = Annotated[float, typer.Option(metavar="SECONDS", callback=_above_zero, help="After this long, a run fails.")]
+SendWrites = Annotated[bool, typer.Option("--send-writes", help="Let write nodes send, for real.")]

@@ -8,7 +8,8 @@ from pathlib import Path
 from rich.console import Console
 from rich.text import Text
 
-from .terminal import CommandError, plain
+from .errors import CommandError
+from .terminal import plain
 
 CLIP = 300
 
@@ -30,7 +31,7 @@ def print_table(
     console: Console, titles: Sequence[str], rows: Sequence[Sequence[str | Text]], right: Collection[int] = ()
 ) -> None:
     """One line a row, however narrow the terminal: an id that is cut or folded could not be copied."""
-    lines = [[plain(title, "bold") for title in titles]]
+    lines = [[plain(title, "bold") for title in titles]] if titles else []
     lines += ([plain(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
     widths = [max(cell.cell_len for cell in column) for column in zip(*lines, strict=True)]
     table = []

@@ -7,7 +7,6 @@ import typer
 from .database import DEFAULT_DB, with_store
 from .options import Db, Json, Status, age
 from .printing import print_json
-from .terminal import reporting_errors
 
 
 def prune(
@@ -30,8 +29,7 @@ def prune(
     if Status.RUNNING in (statuses or ()):
         raise typer.BadParameter("A run that is running cannot be pruned.", param_hint="'--status'")
     wanted = [status.stored for status in statuses or (Status.DONE, Status.FAILED, Status.CANCELLED)]
-    with reporting_errors():
-        count = with_store(db, lambda store: store.prune(older_than=older_than, statuses=wanted))
+    count = with_store(db, lambda store: store.prune(older_than=older_than, statuses=wanted))
     if as_json:
         print_json({"pruned": count})
     else:

@@ -14,7 +14,7 @@ from fanin.tracing.report.shown import masked_question
 from .database import DEFAULT_DB, with_store
 from .options import Cursor, Db, Json, Limit, OfGraph
 from .printing import print_json, print_line
-from .terminal import open_console, reporting_errors
+from .terminal import open_console
 
 
 def questions(
@@ -41,8 +41,7 @@ def questions(
             found += (masked_question(one, run.redactor) for one in run.questions if assignee in (None, one.assignee))
         return found, page.next
 
-    with reporting_errors():
-        found, following = with_store(db, listing)
+    found, following = with_store(db, listing)
     if as_json:
         print_json({"questions": found, "next": following})
         return

@@ -9,7 +9,7 @@ from .database import DEFAULT_DB, with_store
 from .options import Db, Json, RunId
 from .printing import print_json, print_line, write_output
 from .stored import read_run, shown
-from .terminal import open_console, reporting_errors
+from .terminal import open_console
 
 
 def report(
@@ -26,9 +26,8 @@ def report(
     """
     from fanin.tracing.report.page import page
 
-    with reporting_errors():
-        run = shown(with_store(db, lambda store: read_run(store, run_id)))
-        write_output(output, page(run), db)
+    run = shown(with_store(db, lambda store: read_run(store, run_id)))
+    write_output(output, page(run), db)
     if as_json:
         print_json({"run_id": run.info.id, "status": run.info.status, "output": str(output)})
     else:

@@ -1,7 +1,8 @@
 """A run that has been masked, as text for the terminal."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from rich.console import Console
 from rich.text import Text
@@ -53,11 +54,12 @@ def print_summary(console: Console, run: Shown) -> None:
         f"Started {wording.moment(info.created)}",
         f"took {wording.duration(run.timing.wall)}",
         wording.usage(run.usage),
+        run.kept and f"steps kept by the fork: {len(run.kept):,}",
         info.thread and f"thread {info.thread}",
         run.version and f"version {run.version}",
         run.trace_id and f"trace {run.trace_id}",
     ]
-    print_line(console, "; ".join(filter(None, facts)))
+    print_line(console, "; ".join(str(fact) for fact in facts if fact))
     if run.error:
         print_line(console, f"Error{f' in {run.fault}' if run.fault else ''}: {run.error}", "red")
 
@@ -73,6 +75,11 @@ def print_step(console: Console, run: Shown, step: Step, *, full: bool) -> None:
     lines = [Text.assemble(plain(step.id, "bold"), "  ", plain(summary, COLOURS[step.status]))]
     lines += (plain(f"  {line if full else clipped(line)}", style) for line, style in _details(run, step))
     console.print(Text("\n").join(lines), soft_wrap=True)
+
+
+def print_state(console: Console, state: Mapping[str, Any]) -> None:
+    for field, value in state.items():
+        print_line(console, f"{field} = {wording.value(value)}")
 
 
 def _details(run: Shown, step: Step) -> Iterator[tuple[str, str]]:

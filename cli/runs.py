@@ -4,16 +4,15 @@ from typing import Annotated
 
 import typer
 
-from fanin import RunInfo, Store, StoreError
-from fanin.tracing.redaction import Redactor
+from fanin import RunInfo, Store
 from fanin.tracing.report import wording
 from fanin.tracing.report.shown import info_record, masked_info
 
 from .database import DEFAULT_DB, with_store
 from .options import Cursor, Db, Json, Limit, OfGraph, Since, Until, WithStatus
 from .printing import print_json, print_line, print_table
-from .stored import read_run
-from .terminal import open_console, plain, reporting_errors
+from .stored import read_redactor
+from .terminal import open_console, plain
 from .timeline import COLOURS
 
 
@@ -38,11 +37,10 @@ def runs(
         page = await store.runs(
             graph=graph, status=wanted, thread=thread, since=since, until=until, limit=limit, cursor=cursor
         )
-        secretless: set[int] = set()
-        return [masked_info(info, await _redactor(store, info.id, secretless)) for info in page], page.next
+        # An id or a thread may be named after a secret.
+        return [masked_info(info, await read_redactor(store, info.id)) for info in page], page.next
 
-    with reporting_errors():
-        found, following = with_store(db, listing)
+    found, following = with_store(db, listing)
     if as_json:
         print_json({"runs": [info_record(info) for info in found], "next": following})
         return
@@ -64,17 +62,3 @@ def runs(
     print_table(console, ["RUN", "GRAPH", "STATUS", "STARTED", "TOOK", "THREAD"], rows, right=[4])
     if following:
         print_line(console, f"There are more: add --cursor {following}", "dim")
-
-
-async def _redactor(store: Store, run_id: str, secretless: set[int]) -> Redactor:
-    """An id or a thread may be named after a secret. `secretless` gathers the graphs whose runs need not be read."""
-    stored = await store.load(run_id)
-    if stored is None or stored.graph.digest in secretless:
-        return Redactor()
-    try:
-        reading = await read_run(store, run_id)
-    except StoreError:  # A damaged run is still listed.
-        return Redactor()
-    if not any(graph.secrets for graph in reading.shape):
-        secretless.add(stored.graph.digest)
-    return reading.run().redactor

@@ -6,14 +6,13 @@ import typer
 
 from fanin import NotFound
 from fanin.errors import nearest
-from fanin.tracing.report import wording
 
 from .database import DEFAULT_DB, with_store
 from .options import Db, Json, RunId
-from .printing import print_json, print_line
-from .run_text import print_run, print_step
+from .printing import print_json
+from .run_text import print_run, print_state, print_step
 from .stored import read_run, shown
-from .terminal import open_console, reporting_errors
+from .terminal import open_console
 
 
 def show(
@@ -33,20 +32,18 @@ def show(
     if at is not None and step is not None:
         raise typer.BadParameter("Give --at or --step, not both.")
     console = open_console()
-    with reporting_errors():
-        reading = with_store(db, lambda store: read_run(store, run_id))
-        if at is not None:
-            state = reading.run().redactor.value(reading.state_at(at))
-            if as_json:
-                print_json(state)
-            else:
-                for field, value in state.items():
-                    print_line(console, f"{field} = {wording.value(value)}")
-            return
-        run = shown(reading)
-        steps = {one.id: one for one in run.steps}
-        if step is not None and step not in steps:
-            raise NotFound(f"Run {run.info.id!r} has no step {step!r}. {nearest(step, steps)}")
+    reading = with_store(db, lambda store: read_run(store, run_id))
+    if at is not None:
+        state = reading.run().redactor.value(reading.state_at(at))
+        if as_json:
+            print_json(state)
+        else:
+            print_state(console, state)
+        return
+    run = shown(reading)
+    steps = {one.id: one for one in run.steps}
+    if step is not None and step not in steps:
+        raise NotFound(f"Run {run.info.id!r} has no step {step!r}. {nearest(step, steps)}")
     if as_json:
         print_json(run.record() if step is None else run.step_record(steps[step]))
     elif step is None:

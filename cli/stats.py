@@ -16,7 +16,7 @@ from .options import Db, Json, OfGraph, Since, Until, WithStatus
 from .printing import print_json, print_line, print_table
 from .stored import read_steps
 from .tally import NodeTally
-from .terminal import open_console, reporting_errors
+from .terminal import open_console
 
 PAGE = 200
 
@@ -57,8 +57,7 @@ def stats(
                 except StoreError:
                     tally.unreadable += 1
 
-    with reporting_errors():
-        with_store(db, count)
+    with_store(db, count)
     records = [
         {
             "graph": name,

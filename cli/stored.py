@@ -1,15 +1,21 @@
 """Reading a stored run in order to show it. Its log is loaded once, so even a live run is shown as of one moment."""
 
 from collections.abc import Sized
+from contextlib import suppress
 from typing import Any
 
-from fanin import Run, Step, Store
+import msgspec
+
+from fanin import NotFound, Run, Step, Store, StoreError
 from fanin.archive import read
 from fanin.reading import Reading
 from fanin.stores.codec import Codec
+from fanin.stores.entries import Amended, Outcome
 from fanin.stores.rows import checked_name
 from fanin.tracing.records import jsonable
-from fanin.tracing.report.shown import Shown, masked_info, masked_question, masked_step
+from fanin.tracing.redaction import Redactor
+from fanin.tracing.report.shown import Shown, masked_info, masked_question, masked_steps, with_failed_maps
+from fanin.tracing.shape import Shape
 
 MAX_REPLAYS = 200
 """A route's values need the state at its step, which is replayed from the start. A long loop gets its last laps'."""
@@ -20,10 +26,30 @@ async def read_run(store: Store, run_id: str) -> Reading:
     return await read(store, checked_name("run_id", run_id), None, Codec(None), {})
 
 
+async def read_redactor(store: Store, run_id: str) -> Redactor:
+    """Only a run whose graph has secrets is read. One that is damaged, or was deleted just now, has none."""
+    with suppress(NotFound, StoreError, msgspec.DecodeError):
+        stored = await store.load(run_id)
+        if stored and any(graph.secrets for graph in msgspec.msgpack.decode(stored.graph.shape, type=Shape)):
+            return (await store.get(run_id)).redactor
+    return Redactor()
+
+
 async def read_steps(store: Store, run_id: str) -> list[Step]:
-    """For their statuses, times and costs. It skips the earlier runs of a thread, which only the state needs."""
-    stored = await store.load(run_id)
-    return [] if stored is None else Reading(stored, None, Codec(None), {}, {}).run().steps
+    """Those that it ran itself, for their statuses, times and costs. It skips the earlier runs of a thread."""
+    if (stored := await store.load(run_id)) is None:
+        return []
+    reading = Reading(stored, None, Codec(None), {}, {})
+    steps = reading.run().steps
+    kept = _kept(reading, steps)
+    return [step for step in with_failed_maps(steps) if step.id not in kept]
+
+
+def _kept(reading: Reading, steps: list[Step]) -> set[str]:
+    """A fork's log is a copy of another's up to its last amendment."""
+    copied = max((place for place, entry in enumerate(reading.entries) if isinstance(entry, Amended)), default=0)
+    ended = {(entry.id, entry.started) for entry in reading.entries[:copied] if isinstance(entry, Outcome)}
+    return {step.id for step in steps if (step.id, step.started) in ended}
 
 
 def shown(reading: Reading) -> Shown:
@@ -37,11 +63,11 @@ def shown(reading: Reading) -> Shown:
         version=run.version,
         trace_id=run.trace_id,
         error=redactor.value(run.error),
-        usage=run.usage,
         path=run.path,
         input=redactor.value(run.input),
         state=redactor.value(run.state),
-        steps=[masked_step(step, redactor) for step in run.steps],
+        steps=masked_steps(run.steps, redactor),
+        kept=_kept(reading, run.steps),
         chosen_values={step.id: _chosen_values(reading, run, step) for step in routed[-MAX_REPLAYS:]},
         questions=[masked_question(question, redactor) for question in run.questions],
     )

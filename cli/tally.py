@@ -1,33 +1,10 @@
 """Figures for each node over any number of runs, in memory that grows only with the number of nodes."""
 
-import math
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 
 from fanin import Step, Usage
-
-_GROWTH = 1.02
-_LEAST = 1e-7
-
-
-@dataclass
-class Durations:
-    """Counts in buckets that each end 2% above the last, so a percentile is off by at most 1%."""
-
-    buckets: Counter[int] = field(default_factory=Counter)
-
-    def add(self, seconds: float) -> None:
-        self.buckets[round(math.log(max(seconds, _LEAST), _GROWTH))] += 1
-
-    def percentile(self, percent: int) -> float:
-        """By nearest rank. At least one duration must have been added."""
-        left = math.ceil(self.buckets.total() * percent / 100)
-        for bucket in sorted(self.buckets):
-            left -= self.buckets[bucket]
-            if left <= 0:
-                break
-        return _GROWTH**bucket
+from fanin.tracing.durations import Durations
 
 
 @dataclass
@@ -55,7 +32,7 @@ class NodeTally:
         return {
             "steps": self.steps,
             **{name: count / self.steps if self.steps else None for name, count in rates.items()},
-            **{f"p{percent}": self.durations.percentile(percent) if self.steps else None for percent in (50, 95)},
+            **{f"p{percent}": self.durations.percentile(percent) for percent in (50, 95)},
             "cost": self.usage.cost,
             "input_tokens": self.usage.input_tokens,
             "output_tokens": self.usage.output_tokens,

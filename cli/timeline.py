@@ -10,6 +10,7 @@ from rich.text import Text
 from fanin import END, Step
 from fanin.tracing.records import ToolCall
 
+from .printing import print_table
 from .terminal import plain
 
 COLOURS = {
@@ -54,11 +55,7 @@ def print_bars(console: Console, bars: Sequence[tuple[str, Step, tuple[float, fl
     scale = width / length if length else 0
     block = "#" if console.options.ascii_only else "█"
 
-    table = Table.grid(padding=(0, 2))
-    table.add_column(overflow="fold")
-    table.add_column(width=width, overflow="crop")
-    table.add_column(justify="right", overflow="fold")
-    table.add_column(overflow="fold")
+    lines = []
     for (_, step, place), (name, duration, status) in zip(bars, rows, strict=True):
         bar = ""
         if place is not None:
@@ -66,8 +63,8 @@ def print_bars(console: Console, bars: Sequence[tuple[str, Step, tuple[float, fl
             last = round(place[1] * scale)
             # Even the briefest step gets one cell.
             bar = " " * first + block * max(1, last - first)
-        table.add_row(name, Text(bar, COLOURS[step.status]), duration, status)
-    console.print(table)
+        lines.append((name, Text(bar.ljust(width), COLOURS[step.status]), duration, status))
+    print_table(console, [], lines, right=[2])
 
 
 def _is_timed(step: Step) -> bool:

@@ -4,10 +4,12 @@ import os
 import signal
 from typing import Annotated, Any
 
+import anyio
 import typer
 
+from .errors import CommandError
 from .loading import Deps, Functions, Graph, Servers, open_deps, open_graph
-from .terminal import CommandError, open_console, plain, reporting_errors
+from .terminal import open_console, plain
 
 
 def worker(
@@ -39,9 +41,6 @@ def worker(
     deps: Deps = None,
 ) -> None:
     """Serve a graph's runs on Temporal, until Ctrl-C or SIGTERM. TEMPORAL_API_KEY, if set, is sent over TLS."""
-    import anyio
-
-    from .running import listing_problems
 
     async def serve() -> None:
         async with open_graph(graph, functions, mcp) as app, open_deps(deps) as handed:
@@ -61,16 +60,15 @@ def worker(
                     open_console().print(plain(ready), soft_wrap=True)
                     await anext(signals)
 
-    with reporting_errors(), listing_problems():
-        try:
-            from fanin import temporal
-        except ModuleNotFoundError as error:
-            raise CommandError(str(error)) from None
-        if otlp:
-            from fanin import tracing
+    try:
+        from fanin import temporal
+    except ModuleNotFoundError as error:
+        raise CommandError(str(error)) from None
+    if otlp:
+        from fanin import tracing
 
-            tracing.configure(service_name="fanin-worker")
-        anyio.run(serve)
+        tracing.configure(service_name="fanin-worker")
+    anyio.run(serve)
 
 
 async def _connect(address: str, namespace: str) -> Any:

@@ -75,11 +75,11 @@ async def run_router(
 
 
 def _apart(graph: App[Any] | StateGraph[Any], node: str) -> tuple[App[Any], Node, StateGraph[Any]]:
-    app = graph.compile() if isinstance(graph, StateGraph) else graph
-    nodes = {START: app.plan.start, **Outline(app).nodes}
+    outline = Outline(graph)
+    nodes = {START: outline.app.plan.start, **outline.nodes}
     if node not in nodes:
         raise BadInput(f"{node!r} is not a node of the graph. {nearest(node, nodes)}")
-    return app, nodes[node], StateGraph(dict)
+    return outline.app, nodes[node], StateGraph(dict)
 
 
 def _stand_in(source: Node, target: Node) -> str:

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from fanin import Step
 
+from ..tracing.report.timing import whole_of
 from .outline import place_of
 from .trial import Trial
 
@@ -31,27 +33,32 @@ def no_write_before(node: str) -> Callable[[Trial], Finding | None]:
     """A step of `node` must have led to each write. One that failed, or only happened to end earlier, doesn't count."""
 
     def check(trial: Trial) -> Finding | None:
-        runs = {run.id: run for run in (*trial.earlier, trial.run)}
-        for write in (write for write in trial.all_writes if write.run_id in runs):
-            before = _led_to(write.step_id, runs[write.run_id].steps)
-            if not any(place_of(step.id) == node and step.status in ("done", "degraded") for step in before):
+        after = {run.id: _following(node, run.steps) for run in (*trial.earlier, trial.run)}
+        for write in trial.all_writes:
+            if write.run_id in after and after[write.run_id].isdisjoint(_with_wholes(write.step_id)):
                 return Finding(f"{write.operation!r} was written before {node!r}.", write.step_id)
         return None
 
     return check
 
 
-def _led_to(step_id: str, steps: Sequence[Step]) -> Iterator[Step]:
-    by_id = {step.id: step for step in steps}
-    hosts = [step for step in steps if step_id.startswith(f"{step.id}/") or step.id == step_id]
-    pending = [parent for step in hosts for parent in step.after]
-    seen = set(pending)
-    while pending:
-        step = by_id[pending.pop()]
-        yield step
-        pending += (parent for parent in step.after if parent not in seen)
-        seen.update(step.after)
-    # The parts of whatever came before came before too.
+def _following(node: str, steps: Sequence[Step]) -> set[str]:
+    """The ids of the steps that follow from one of `node`, or from a step that it is a part of."""
+    successors = defaultdict(list)
     for step in steps:
-        if any(sign in "/[" and step.id[:end] in seen for end, sign in enumerate(step.id)):
-            yield step
+        for parent in step.after:
+            successors[parent].append(step.id)
+    sound = (step.id for step in steps if place_of(step.id) == node and step.status in ("done", "degraded"))
+    pending = [whole for step_id in sound for whole in _with_wholes(step_id)]
+    found: set[str] = set()
+    while pending:
+        following = successors.pop(pending.pop(), [])
+        found.update(following)
+        pending += following
+    return found
+
+
+def _with_wholes(step_id: str) -> Iterator[str]:
+    while step_id:
+        yield step_id
+        step_id = whole_of(step_id)

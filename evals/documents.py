@@ -9,21 +9,24 @@ from __future__ import annotations
 import json
 import re
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..nodes.files.parsing import MAX_VALUES, Refused, Token, json_tokens, value_of, yaml_tokens
+from ..nodes.files.parsing import Refused, Token, json_tokens, value_of, yaml_tokens
 from ..nodes.files.problems import Source
 from .errors import BadCases
 
 JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (*JSON_SUFFIXES, ".yaml", ".yml")
 MAX_CASE_CHARACTERS = 16_000_000
+MAX_CASE_VALUES = 250_000
+MAX_ANCHORED_VALUES = 1_000_000
 
 _CHUNK = 65_536
 _SPACE = re.compile(r"[ \t\r\n]*")
 _WRAPPER = re.compile(r'\{\s*"cases"\s*:\s*(?=\[)')
+_TOO_LARGE = f"A case may have {MAX_CASE_VALUES:,} values and {MAX_CASE_CHARACTERS:,} characters, counting aliases."
 _ALONE = "Nothing may stand beside 'cases'."
 
 
@@ -89,16 +92,19 @@ class _JSON:
                 # No token spans lines, so only an error on the window's last line can come of its being cut off.
                 cut_off = self._text.find("\n", error.pos) < 0
                 if cut_off and held > MAX_CASE_CHARACTERS:
-                    raise Refused(f"A case may have {MAX_CASE_CHARACTERS:,} characters.", self._line) from None
+                    raise Refused(_TOO_LARGE, self._line) from None
                 if not cut_off or not self._read(max(held, _CHUNK)):
                     self._move(self._at + fault)
                     raise Refused(f"This is not JSON: {error.msg.removesuffix(' at')}.", self._line) from None
         text, above = self._text[self._at : end], self._line - 1
         self._move(end)
         try:
-            return iter([Token(token.kind, token.line + above, token.text) for token in json_tokens(text)])
+            tokens = list(islice(json_tokens(text), MAX_CASE_VALUES + 1))
         except Refused as refusal:
             raise Refused(refusal.message, above + (refusal.line or 1)) from None
+        if len(tokens) > MAX_CASE_VALUES or len(text) > MAX_CASE_CHARACTERS:
+            raise Refused(_TOO_LARGE, above + 1)
+        return (Token(token.kind, token.line + above, token.text) for token in tokens)
 
     def _read(self, size: int) -> bool:
         more = self._file.read(size)
@@ -145,6 +151,7 @@ class _Anchors:
 
     def __init__(self) -> None:
         self._known: dict[str, list[Token]] = {}
+        self._held = 0
 
     def one_value(self, tokens: Iterable[Token]) -> Iterator[Token]:
         seen: list[Token] = []
@@ -156,14 +163,16 @@ class _Anchors:
             start = len(seen)
             seen += self._known[token.text] if token.kind == "alias" else [token]
             size += sum(len(new.text) for new in seen[start:])
-            if len(seen) > MAX_VALUES or size > MAX_CASE_CHARACTERS:
-                limits = f"{MAX_VALUES:,} values and {MAX_CASE_CHARACTERS:,} characters"
-                raise Refused(f"A case may have {limits}, counting aliases.", token.line)
+            if len(seen) > MAX_CASE_VALUES or size > MAX_CASE_CHARACTERS:
+                raise Refused(_TOO_LARGE, token.line)
             anchor, first = opened.pop() if token.kind == "end" else (token.anchor, start)
             if token.kind in ("{", "["):
                 opened.append((anchor, first))
             elif anchor:
+                self._held += len(seen) - first - len(self._known.get(anchor, ()))
                 self._known[anchor] = seen[first:]
+                if self._held > MAX_ANCHORED_VALUES:
+                    raise Refused(f"The anchors of a file may hold {MAX_ANCHORED_VALUES:,} values.", token.line)
             if not opened:
                 break
         return iter(seen)

@@ -32,7 +32,7 @@ async def export_case(store: Store, run_id: str, *, tool_results: bool = False, 
         )
     show = run.redactor.value if masked else jsonable
     outcomes, replies = recording.outcomes(run), recording.replies(run)
-    marks = [text for one in outcomes for text in (one.key, one.receipt) if text]
+    marks = {text for one in outcomes for text in (one.key, one.receipt) if text}
     answers: dict[str, list[Any]] = {}
     for reply in replies:
         if not reply.expired:
@@ -59,7 +59,7 @@ async def export_case(store: Store, run_id: str, *, tool_results: bool = False, 
         failed = [place_of(step.id) for step in run.steps if step.status == "failed"]
         expected = {"expected_path": {"includes": failed}} if failed else {}
     return {
-        "case_id": run.id,
+        "case_id": show(run.id),
         "input": show(run.input),
         **{key: value for key, value in optional.items() if value},
         "expected_status": run.status,
@@ -67,11 +67,21 @@ async def export_case(store: Store, run_id: str, *, tool_results: bool = False, 
     }
 
 
-def _holds_any(value: Any, marks: list[str]) -> bool:
-    if isinstance(value, dict | list):
-        return any(_holds_any(part, marks) for part in (value.values() if isinstance(value, dict) else value))
+def _holds_any(value: Any, marks: set[str]) -> bool:
     # A short mark, such as the receipt "7", would be found in other text by chance.
-    return isinstance(value, str) and any(mark == value or (len(mark) > 3 and mark in value) for mark in marks)
+    sizes = {len(mark) for mark in marks if len(mark) > 3}
+    return any(
+        text in marks or any(text[at : at + size] in marks for size in sizes for at in range(len(text) - size + 1))
+        for text in _texts(value)
+    )
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _texts(part)
+    elif isinstance(value, str):
+        yield value
 
 
 def _calls(run: Run[Any]) -> Iterator[dict[str, Any]]:

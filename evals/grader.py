@@ -10,7 +10,7 @@ from fanin import App, BadInput, FaninError, StateGraph
 
 from ..errors import nearest
 from ..nodes import Model
-from ..nodes.files.problems import Problem, Source
+from ..nodes.files.problems import GraphFileError, Problem, Source
 from ..tracing.errors import describe
 from ..tracing.redaction import mask
 from .batch import in_order
@@ -49,7 +49,7 @@ class Grader:
         evidence_field: str = "evidence",
         verdict_field: str = "verified",
     ) -> None:
-        self._outline = Outline(graph.compile() if isinstance(graph, StateGraph) else graph)
+        self._outline = Outline(graph)
         self._make_deps = make_deps
         self._checks = checks or {}
         self._judge = judge
@@ -92,7 +92,7 @@ class Grader:
                         break
                     if not source.problems:
                         yield case
-            except BadCases as error:
+            except (BadCases, GraphFileError) as error:  # The second is how a `Source` says that it has had enough.
                 problems += error.places
         if problems:
             raise BadCases(problems[:MAX_PROBLEMS])

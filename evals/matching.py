@@ -10,7 +10,9 @@ from typing import Any
 
 from ..errors import nearest
 
-OPERATORS = ("$equals", "$contains", "$matches", "$min", "$max")
+OPERATORS = ("$equals", "$contains", "$matches", "$min", "$max", "$missing")
+MISSING: Any = object()
+"""What a key that leads nowhere gives. It is not null, or a mistyped key would pass."""
 _SHOWN = 200
 
 
@@ -24,10 +26,12 @@ def condition_problem(expected: Any) -> str | None:
             return f"{operator!r} is not a condition. {nearest(operator, OPERATORS)}"
         if operator in ("$min", "$max") and not _is_number(operand):
             return f"{operator} takes a number."
+        if operator == "$missing" and not isinstance(operand, bool):
+            return "$missing takes true or false."
         if operator == "$matches":
             try:
                 re.compile(operand)
-            except (re.error, TypeError, OverflowError) as error:
+            except (re.error, TypeError, OverflowError, RecursionError) as error:
                 return f"$matches takes a regular expression: {error}."
     return None
 
@@ -47,6 +51,8 @@ def _holds(operator: str, operand: Any, found: Any) -> bool:
         case "$matches":
             texts = found if isinstance(found, list) else [found]
             return any(isinstance(text, str) and re.search(operand, text) for text in texts)
+        case "$missing":
+            return (found is MISSING) is operand
         case "$min" | "$max":
             return _is_number(found) and (found >= operand if operator == "$min" else found <= operand)
     return same(operand, found)
@@ -68,14 +74,14 @@ def _is_number(value: Any) -> bool:
 
 
 def part(value: Any, key: str) -> Any:
-    """What a key such as `order.id` or `articles.0` leads to. What is not there is None."""
+    """What a key such as `order.id` or `articles.0` leads to."""
     if isinstance(value, dict) and key in value:
         return value[key]
     for name in key.split("."):
         if isinstance(value, list) and name.isdecimal() and len(name) < 10 and int(name) < len(value):
             value = value[int(name)]
         else:
-            value = value.get(name) if isinstance(value, dict) else None
+            value = value.get(name, MISSING) if isinstance(value, dict) else MISSING
     return value
 
 

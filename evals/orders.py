@@ -118,7 +118,7 @@ async def run_in_orders(
     """
     if not is_count(orders):
         raise BadInput(f"orders is a whole number from 1, not {orders!r}.")
-    outline = Outline(graph.compile() if isinstance(graph, StateGraph) else graph)
+    outline = Outline(graph)
     tree, rng = _Choices(), random.Random(seed)
     runs: list[Ordered] = []
     while len(runs) < orders and not tree.spent:

@@ -10,8 +10,6 @@ from fanin import Context
 
 from ..tracing.records import jsonable
 
-RECEIPT_PREFIX = "unsent-"
-
 
 class Write(NamedTuple):
     """An outside write that was made, or would have been."""
@@ -22,6 +20,9 @@ class Write(NamedTuple):
     """In JSON's types."""
     run_id: str
     step_id: str
+
+    def record(self) -> dict[str, Any]:
+        return {"operation": self.operation, "key": self.key, "arguments": self.arguments}
 
 
 class Outbox:
@@ -42,7 +43,7 @@ class Outbox:
         ignores_repeats: bool,
     ) -> Any:
         write = Write(operation, key, jsonable(arguments), ctx.run_id, ctx.step_id)
-        receipt = await proceed() if self.send else RECEIPT_PREFIX + hashlib.sha256(ascii(key).encode()).hexdigest()[:8]
+        receipt = await proceed() if self.send else "unsent-" + hashlib.sha256(ascii(key).encode()).hexdigest()[:8]
         if not (ignores_repeats and key in self._receipts):
             self.writes.append(write)
         self._receipts[key] = receipt

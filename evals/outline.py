@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from fanin import App
+from fanin import App, StateGraph
 
 from .. import hints
 from ..plan import Node, Plan
@@ -34,8 +34,8 @@ def is_model_call(tool: str) -> bool:
 
 
 class Outline:
-    def __init__(self, app: App[Any]) -> None:
-        self.app = app
+    def __init__(self, graph: App[Any] | StateGraph[Any]) -> None:
+        self.app = app = graph.compile() if isinstance(graph, StateGraph) else graph
         self.schema = app.plan.schema
         self.nodes: dict[str, Node] = {}
         self.plans: dict[str, Plan] = {}

@@ -189,8 +189,8 @@ class Reader:
             includes, excludes = (
                 self._each(self._node)(given.get(key, []), (*where, key)) for key in LoosePath._fields
             )
-            if both := [node for node in includes if node in excludes]:
-                self._report(where, f"{both[0]!r} is both included and excluded.")
+            if both := set(includes) & set(excludes):
+                self._report(where, f"{min(both)!r} is both included and excluded.")
             if not includes and not excludes:
                 self._report(where, "Every path fits this. Name nodes under 'includes' or 'excludes'.")
             return LoosePath(includes, excludes)

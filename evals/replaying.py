@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 from collections.abc import Collection
 from fnmatch import fnmatchcase
 from typing import Any
@@ -17,19 +18,24 @@ from .errors import NotRecorded
 from .outbox import Outbox
 from .outline import Outline, is_model_call
 from .results import Difference
-from .stage import Stage, recalled
+from .stage import Stage
 
 
 class Replay(Stage):
     def __init__(
         self, stored: Run[Any], outline: Outline, outbox: Outbox, allow: Collection[str], recorded_models: bool
     ) -> None:
-        super().__init__(outline, outbox)
+        super().__init__(outline, outbox, stored.results)
         self._allow = allow
         self._recorded_models = recorded_models
-        self._results = stored.results
-        self._replies = recording.replies(stored)
-        self._outcomes = recording.outcomes(stored)
+        self._replies: dict[tuple[str, bool], list[recording.Reply]] = {}
+        """By question, since an answer stands only for the one that it was given to, and by whether it expired."""
+        for reply in recording.replies(stored):
+            self._replies.setdefault((_text(reply.question), reply.expired), []).append(reply)
+        self._outcomes: dict[str, dict[str, recording.Outcome]] = {}
+        """By key, and then by step."""
+        for outcome in () if outbox.send else recording.outcomes(stored):
+            self._outcomes.setdefault(outcome.key, {})[outcome.step_id] = outcome
         self._failures = {
             (step.id, call.tool): call.error
             for step in stored.steps
@@ -41,7 +47,7 @@ class Replay(Stage):
     def recall(self, ctx: Context, name: str, key: str) -> tuple[Any] | None:
         if is_model_call(name) and not self._recorded_models:
             return None
-        if (found := recalled(self._results, ctx.step_id, key)) is not None:
+        if (found := super().recall(ctx, name, key)) is not None:
             return found
         if any(name == allowed or fnmatchcase(name, allowed) for allowed in self._allow):
             return None
@@ -53,25 +59,17 @@ class Replay(Stage):
         self.refused[Difference("call", message, ctx.step_id)] = None
         raise NotRecorded(message)
 
-    def _reply(self, step_id: str, question: Any, expired: bool) -> recording.Reply | None:
-        """An answer stands only for the question that it was given to."""
-        asked = jsonable(question)
-        fitting = [reply for reply in self._replies if reply.expired == expired and jsonable(reply.question) == asked]
-        return min(fitting, key=lambda reply: reply.step_id != step_id, default=None)
-
     def answer(self, question: Question) -> tuple[Any] | None:
-        if (reply := self._reply(question.step_id, question.value, expired=False)) is None:
+        if not (replies := self._replies.get((_text(question.value), False))):
             return None
-        self._replies.remove(reply)
-        return (reply.answer,)
+        return (replies.pop(next((at for at, one in enumerate(replies) if one.step_id == question.step_id), 0)).answer,)
 
     def expires(self, ctx: Context, value: Any) -> bool:
-        reply = self._reply(ctx.step_id, value, expired=True)
-        return reply is not None and reply.step_id == ctx.step_id
+        return any(reply.step_id == ctx.step_id for reply in self._replies.get((_text(value), True), ()))
 
     def _outcome(self, ctx: Context, key: str) -> recording.Outcome | None:
-        fitting = [] if self.outbox.send else [outcome for outcome in self._outcomes if outcome.key == key]
-        return min(fitting, key=lambda outcome: outcome.step_id != ctx.step_id, default=None)
+        by_step = self._outcomes.get(key, {})
+        return by_step.get(ctx.step_id) or next(iter(by_step.values()), None)
 
     async def submit(self, ctx: Context, operation: str, key: str, send: Proceed) -> Any:
         outcome = self._outcome(ctx, key)
@@ -85,3 +83,7 @@ class Replay(Stage):
     async def lookup(self, ctx: Context, key: str, look: Proceed) -> Any:
         outcome = self._outcome(ctx, key)
         return await look() if outcome is None else outcome.receipt
+
+
+def _text(question: Any) -> str:
+    return json.dumps(jsonable(question), sort_keys=True)

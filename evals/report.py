@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
 from fanin import BadInput, Usage
 
 from ..errors import nearest
+from ..tracing.durations import Durations
 from .results import CaseResult, Share
 
 RATES = (
@@ -25,8 +25,6 @@ RATES = (
 )
 METRICS = (*RATES, "cost", "cost_per_case", "tokens", "latency_p50", "latency_p95", "latency_max")
 KEPT_FAILURES = 100
-
-_BUCKET = math.log(1.01)
 
 
 class Report:
@@ -44,16 +42,14 @@ class Report:
         self.usage = Usage()
         self.failures: list[CaseResult] = []
         """The first 100."""
-        self._latencies: Counter[int] = Counter()
-        self._slowest = 0.0
+        self._latencies = Durations()
 
     def add(self, result: CaseResult) -> None:
         for name, share in result.shares.items():
             self.shares[name] = Share(self.shares[name].hits + share.hits, self.shares[name].of + share.of)
         self.usage += result.usage
         if result.seconds:
-            self._latencies[math.ceil(math.log(result.seconds) / _BUCKET)] += 1
-            self._slowest = max(self._slowest, result.seconds)
+            self._latencies.add(result.seconds)
         if not result.passed and len(self.failures) < KEPT_FAILURES:
             self.failures.append(result)
 
@@ -74,17 +70,10 @@ class Report:
             "cost": cost,
             "cost_per_case": cost and cost / self.cases,
             "tokens": self.usage.input_tokens + self.usage.output_tokens or None,
-            "latency_p50": self._percentile(0.5),
-            "latency_p95": self._percentile(0.95),
-            "latency_max": self._slowest or None,
+            "latency_p50": self._latencies.percentile(50),
+            "latency_p95": self._latencies.percentile(95),
+            "latency_max": self._latencies.percentile(100),
         }
-
-    def _percentile(self, share: float) -> float | None:
-        left = math.ceil(share * self._latencies.total())
-        for bucket in sorted(self._latencies):
-            if (left := left - self._latencies[bucket]) <= 0:
-                return min(math.exp(bucket * _BUCKET), self._slowest)
-        return None
 
     @property
     def missed(self) -> list[str]:

@@ -10,26 +10,25 @@ from typing import Any
 from fanin import Context, Question
 
 from ..hooks import Proceed
-from .cases import Case, Fault
+from .cases import Case, Fault, ToolResult
 from .outbox import Outbox
 from .outline import Outline, is_model_call, place_of
-from .stage import Stage, recalled
+from .stage import Stage
 
 _ANY_NODE = ""
 
 
 class Script(Stage):
-    """`results` are those of an earlier run's tool calls, to be given again."""
-
     def __init__(
         self, case: Case, outline: Outline, outbox: Outbox, results: Mapping[str, Mapping[str, Any]] | None = None
     ) -> None:
-        super().__init__(outline, outbox)
+        super().__init__(outline, outbox, results or {})
         self._case = case
-        self._results = results or {}
         answers = case.answers if isinstance(case.answers, Mapping) else {_ANY_NODE: case.answers}
         self._answers = {place: deque(given) for place, given in answers.items()}
-        self._tool_results = list(case.tool_results)
+        self._tool_results: dict[tuple[str, str], deque[ToolResult]] = {}
+        for given in case.tool_results:
+            self._tool_results.setdefault((given.node, given.tool), deque()).append(given)
         self._expired: list[tuple[str, Any]] = []
         self.struck: Counter[int] = Counter()
         """How often each fault has struck, by its position."""
@@ -43,8 +42,9 @@ class Script(Stage):
         for place, left in self._answers.items():
             if left:
                 yield f"{repr(place) if place else 'The run'} asked for {len(left)} fewer answers than the case has."
-        for node, tool in dict.fromkeys((given.node, given.tool) for given in self._tool_results):
-            yield f"{node!r} made no call of {tool!r} for a result that the case has."
+        for (node, tool), results in self._tool_results.items():
+            if results:
+                yield f"{node!r} made no call of {tool!r} for a result that the case has."
 
     def answer(self, question: Question) -> tuple[Any] | None:
         self.asked = True
@@ -59,13 +59,14 @@ class Script(Stage):
         return (ctx.step_id, value) in self._expired
 
     def recall(self, ctx: Context, name: str, key: str) -> tuple[Any] | None:
-        place = place_of(ctx.step_id)
-        tools = (name, "chat") if is_model_call(name) else (name,)
-        fitting = [given for given in self._tool_results if given.node == place and given.tool in tools]
-        if not fitting:
-            return recalled(self._results, ctx.step_id, key)
-        chosen = next((given for given in fitting if given.key == key), fitting[0])
-        self._tool_results.remove(chosen)
+        recorded, place = super().recall(ctx, name, key), place_of(ctx.step_id)
+        left = self._tool_results.get((place, name)) or (
+            is_model_call(name) and self._tool_results.get((place, "chat"))
+        )
+        if not left:
+            return recorded
+        chosen = next((given for given in left if given.key in (key, None)), left[0])
+        left.remove(chosen)
         return (chosen.result,)
 
     async def attempt(self, ctx: Context, proceed: Proceed) -> Any:

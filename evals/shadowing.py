@@ -44,6 +44,13 @@ class ShadowReport:
     comparisons: list[Comparison] = field(default_factory=list)
     """The first 100 that differ."""
 
+    @property
+    def passed(self) -> bool:
+        return not self.changed
+
+    def record(self) -> dict[str, Any]:
+        return {"total": self.runs, "changed": self.changed}
+
 
 async def shadow(
     graph: App[Any] | StateGraph[Any],
@@ -66,7 +73,7 @@ async def shadow(
     afresh unless `recorded_models`. Write nodes send nothing unless `send_writes`. All other code runs for real.
     The fields in `ignore` are not compared.
     """
-    outline = Outline(graph.compile() if isinstance(graph, StateGraph) else graph)
+    outline = Outline(graph)
     reader, report = outline.app.using(store=store), ShadowReport()
     for name in ignore:
         if not outline.schema.has(name):
@@ -76,6 +83,7 @@ async def shadow(
         old = await reader.get(run_id)
         if old.status not in SETTLED:
             raise BadInput(f"Run {run_id!r} is {old.status}, so it has no result to compare with.")
+        shown_id = old.redactor.text(run_id)
         stage = Replay(old, outline, Outbox(send_writes), allow, recorded_models)
         state = await recording.thread_state(store, old)
         async with fresh_deps(make_deps) as deps:
@@ -84,18 +92,15 @@ async def shadow(
                     stage, MemoryStore(), old.input, run_id=run_id, deps=deps, timeout=timeout, thread_state=state
                 )
             except FaninError as error:
-                return Comparison(run_id, [Difference("status", old.redactor.text(f"It could not start: {error}"))])
+                return Comparison(shown_id, [Difference("status", old.redactor.text(f"It could not start: {error}"))])
         new, failed_at = played.run, played.failure.step_id if played.failure else None
         found = [*stage.refused, *_status(old, new, failed_at)]
         if old.status != new.status or not any(map(recording.was_cut_off, (old, new))):
             found += *_state(old, new, ignore), *_path(old, new, outline), *_writes(old, new)
         found += [Difference("script", played.refusal)] if played.refusal else []
         found = [Difference(one.kind, old.redactor.text(one.message), one.step) for one in found]
-        writes = [
-            new.redactor.value({"operation": write.operation, "key": write.key, "arguments": write.arguments})
-            for write in stage.outbox.writes
-        ]
-        return Comparison(run_id, in_step_order(found, new), writes)
+        writes = [new.redactor.value(old.redactor.value(write.record())) for write in stage.outbox.writes]
+        return Comparison(shown_id, in_step_order(found, new), writes)
 
     def take(comparison: Comparison) -> None:
         report.runs += 1

@@ -16,9 +16,13 @@ from .outline import Outline, place_of
 
 
 class Stage(Hooks):
-    def __init__(self, outline: Outline, outbox: Outbox) -> None:
+    """`results` are those of an earlier run's tool calls, to be given again."""
+
+    def __init__(self, outline: Outline, outbox: Outbox, results: Mapping[str, Mapping[str, Any]]) -> None:
         self.outline = outline
         self.outbox = outbox
+        self._results = results
+        self._of_any_step = {key: result for calls in reversed([*results.values()]) for key, result in calls.items()}
         self.crashed = asyncio.Event()
         """Once it is set, the run is cut off, and resumed from its store."""
 
@@ -29,6 +33,19 @@ class Stage(Hooks):
     def expires(self, ctx: Context, value: Any) -> bool:
         """Whether a question that has a deadline is to pass it at once."""
         return False
+
+    def recall(self, ctx: Context, name: str, key: str) -> tuple[Any] | None:
+        """What an equal call gave in the same step, or else in any: a node may have been renamed, or the call moved."""
+        self._check_alive()
+        for calls in (self._results.get(ctx.step_id, {}), self._of_any_step):
+            if key in calls:
+                return (calls[key],)
+        return None
+
+    def _check_alive(self) -> None:
+        """A crash is played by a cancel. What a node then does to tidy up, a dead process could not."""
+        if self.crashed.is_set():
+            raise asyncio.CancelledError
 
     async def attempt(self, ctx: Context, proceed: Proceed) -> Any:
         vars(ctx)["ask"] = partial(self._ask, ctx, ctx.ask)
@@ -53,6 +70,7 @@ class Stage(Hooks):
         arguments: Any,
         proceed: Proceed,
     ) -> Any:
+        self._check_alive()
         if action == "lookup":
             return await self.lookup(ctx, key, partial(self.outbox.lookup, key, proceed))
         ignores_repeats = self.outline.ignores_repeats(place_of(ctx.step_id))
@@ -67,11 +85,3 @@ class Stage(Hooks):
 
     async def back_off(self, delay: float) -> None:
         await asyncio.sleep(0)
-
-
-def recalled(results: Mapping[str, Mapping[str, Any]], step_id: str, key: str) -> tuple[Any] | None:
-    """What an equal call gave in the same step, or else in any: a node may have been renamed, or the call moved."""
-    for calls in (results.get(step_id, {}), *results.values()):
-        if key in calls:
-            return (calls[key],)
-    return None

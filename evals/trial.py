@@ -97,6 +97,8 @@ async def try_case(case: Case, outline: Outline, deps: Any, send_writes: bool, t
     script, began = Script(case, outline, outbox), perf_counter()
     run, failure, refusal = await play(script, store, case.input, run_id=RUN_ID, **options)
     seconds = perf_counter() - began
+    for other in earlier:  # A difference may quote one of their writes.
+        run.redactor.learn(jsonable(other.state))
     problems += [refusal] if refusal else script.unused()
 
     if any(write.operation in case.idempotent for write in outbox.writes):

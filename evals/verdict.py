@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from ..threads import in_thread
 from ..tracing.errors import describe
 from .cases import Check, ExactPath, ExpectedWrite
 from .checks import Finding
-from .matching import matches, part, same, shown
+from .matching import MISSING, matches, part, same, shown
 from .outbox import Write
 from .outline import Outline
 from .paths import compare_loosely, walk
@@ -26,6 +27,8 @@ class Verdict:
         self._case = trial.case
         self._run = trial.run
         self._outline = outline
+        self._values = {**dict.fromkeys(outline.schema.fields), **trial.state}
+        """A field that was never set is null."""
         self._evidence_field = evidence_field
         self._verdict_field = verdict_field
         self._shares: dict[str, Share] = {}
@@ -41,10 +44,7 @@ class Verdict:
         self._shares["human_escalation_rate"] = Share(trial.asked, 1)
         if trial.faulted and case.expected_status != "failed":
             self._shares["recovery_success_rate"] = Share(not found, 1)
-        writes = [
-            run.redactor.value({"operation": write.operation, "key": write.key, "arguments": write.arguments})
-            for write in trial.writes
-        ]
+        writes = [run.redactor.value(write.record()) for write in trial.writes]
         differences = in_step_order(found, run)
         place = case.case_id, case.file, case.line, case.tags
         return CaseResult(*place, run.status, run.path, differences, writes, run.usage, trial.seconds, self._shares)
@@ -72,18 +72,18 @@ class Verdict:
 
     def _state(self) -> Iterator[Difference]:
         expected, run = self._case.expected_state, self._run
-        wrong = [key for key in expected if not matches(expected[key], part(self._trial.state, key))]
+        wrong = [key for key in expected if not matches(expected[key], part(self._values, key))]
         self._shares["state_accuracy"] = Share(len(expected) - len(wrong), len(expected))
         if expected.get(self._verdict_field) is False:
             self._shares["validation_recall"] = Share(self._verdict_field not in wrong, 1)
         for key in wrong:
-            found = masked(key, part(self._trial.state, key), run)
+            found = "missing" if (value := part(self._values, key)) is MISSING else masked(key, value, run)
             message = f"Expected {key} to be {masked(key, expected[key], run)}, but it is {found}."
             yield Difference("state", message, last_writer(run, key))
 
     def _evidence(self) -> Iterator[Difference]:
         expected, key = self._case.expected_evidence, self._evidence_field
-        value = part(self._trial.state, key)
+        value = part(self._values, key)
         held = list(value) if isinstance(value, list | dict) else [value]
         held += [item["id"] for item in held if isinstance(item, dict) and "id" in item]
         missing = [wanted for wanted in expected if not any(same(wanted, item) for item in held)]
@@ -127,7 +127,15 @@ def _unpaired(expected: Sequence[ExpectedWrite], writes: Sequence[Write]) -> tup
                 return True
         return False
 
-    missing = [wanted for position, wanted in enumerate(expected) if not pair(position, set())]
+    # Most pair off in order, which costs one comparison each.
+    free, left = deque(range(len(writes))), []
+    for position, wanted in enumerate(expected):
+        if (made := next((made for made in free if _fits(wanted, writes[made])), None)) is None:
+            left.append(position)
+        else:
+            free.remove(made)
+            pairs[made] = position
+    missing = [expected[position] for position in left if len(pairs) == len(writes) or not pair(position, set())]
     return missing, [write for made, write in enumerate(writes) if made not in pairs]
 
 

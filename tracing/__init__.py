@@ -1,6 +1,6 @@
 """Records of runs, and what reads them."""
 
 from .logs import log_steps
-from .otlp import Export, configure
+from .otlp import configure
 
-__all__ = ["Export", "configure", "log_steps"]
+__all__ = ["configure", "log_steps"]

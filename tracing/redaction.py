@@ -5,8 +5,10 @@ Every pattern has bounded repeats and starts only at a boundary, so the time is 
 
 from __future__ import annotations
 
+import copy
 import json
 import re
+from bisect import bisect
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
 from itertools import takewhile
@@ -20,6 +22,8 @@ MIN_SECRET_LENGTH = 4
 
 _FRAGMENT = 8
 """How much of either end of a secret is taken for it."""
+_FEW = 200
+"""Up to this many, searching a text for each secret is quicker than looking up each part of the text."""
 
 _WORD = "0-9A-Za-z"  # Not \w: Chinese has no spaces, so a number may touch a word.
 _GAP = r"[ \u00a0.\-]"
@@ -78,8 +82,16 @@ class Redactor:
 
     def __init__(self, fields: Collection[str] = ()) -> None:
         self.fields = fields
+        self._kinds: Collection[str] = PATTERNS.keys()
         self._secrets: set[str] = set()
+        self._heads, self._tails = _Beginnings(), _Beginnings()
         self._last: dict[str, object] = {}
+
+    def of_secrets_alone(self) -> Redactor:
+        """One that leaves what only looks like personal data or a key."""
+        narrower = copy.copy(self)
+        narrower._kinds = ()
+        return narrower
 
     def learn(self, values: Mapping[str, Any]) -> None:
         for name in self.fields:
@@ -88,21 +100,29 @@ class Redactor:
                 value = values[name]
                 keys = [key for key in value if isinstance(key, str)] if isinstance(value, Mapping) else []
                 for text in (*_leaves(jsonable(value)), *(key for key in keys if len(key) >= _FRAGMENT)):
-                    if len(text) >= MIN_SECRET_LENGTH:  # Also as a message would quote it.
-                        quoted = repr(text), ascii(text), json.dumps(text), json.dumps(text, ensure_ascii=False)
-                        self._secrets |= {text, *(form[1:-1] for form in quoted)}
+                    if len(text) >= MIN_SECRET_LENGTH and text not in self._secrets:
+                        self._add(text)
+
+    def _add(self, secret: str) -> None:
+        quoted = repr(secret), ascii(secret), json.dumps(secret), json.dumps(secret, ensure_ascii=False)
+        self._secrets.add(secret)
+        for form in {secret, *(form[1:-1] for form in quoted)}:  # Also as a message would quote it.
+            self._heads.add(form)
+            self._tails.add(form[::-1])
 
     def text(self, text: str) -> str:
+        if not self._secrets:
+            return mask(text, self._kinds)
         # A message may have cut a secret short, or cut out its middle: its head or its tail is enough.
-        found = (secret for secret in self._secrets if secret[:_FRAGMENT] in text or secret[-_FRAGMENT:] in text)
-        spans = [span for secret in found for span in _places(secret, text)]
+        spans = [*self._heads.places(text)]
+        spans += ((len(text) - end, len(text) - start) for start, end in self._tails.places(text[::-1]))
         parts: list[str] = []
         done = 0
         for start, end in sorted(spans):
             if start >= done:
                 parts += text[done:start], SECRET
             done = max(done, end)
-        return mask("".join(parts) + text[done:])
+        return mask("".join(parts) + text[done:], self._kinds)
 
     def value(self, value: Any) -> Any:
         """`value` in JSON's types, masked. A secret field's name hides what is under it, at any depth."""
@@ -118,14 +138,32 @@ class Redactor:
         return SECRET if type(value) in (int, float) and str(value) in self._secrets else value
 
 
-def _places(secret: str, text: str) -> Iterator[tuple[int, int]]:
-    head, tail = secret[:_FRAGMENT], secret[-_FRAGMENT:]
-    for match in re.finditer(re.escape(head), text):
-        start = match.start()
-        yield start, start + _shared(secret, text[start : start + len(secret)])
-    for match in re.finditer(re.escape(tail), text):
-        end = match.end()
-        yield end - _shared(secret[::-1], text[max(0, end - len(secret)) : end][::-1]), end
+class _Beginnings:
+    """Finds where any of its secrets begins in a text, in a time that does not grow with their number."""
+
+    def __init__(self) -> None:
+        self._by_head: dict[str, list[str]] = {}
+        self._longest = 0
+
+    def add(self, secret: str) -> None:
+        alike = self._by_head.setdefault(secret[:_FRAGMENT], [])
+        alike.insert(bisect(alike, secret), secret)
+        self._longest = max(self._longest, len(secret))
+
+    def places(self, text: str) -> Iterator[tuple[int, int]]:
+        heads = self._by_head.keys() if len(self._by_head) < _FEW else self._by_head.keys() & _fragments(text)
+        for head in heads:
+            alike, start = self._by_head[head], text.find(head)
+            while start >= 0:
+                # In sorted order, a neighbour of the text shares the most with it.
+                rest = text[start : start + self._longest]
+                at = bisect(alike, rest)
+                yield start, start + max(_shared(secret, rest) for secret in alike[max(0, at - 1) : at + 1])
+                start = text.find(head, start + len(head))
+
+
+def _fragments(text: str) -> Iterator[str]:
+    return (text[at : at + size] for at in range(len(text)) for size in range(MIN_SECRET_LENGTH, _FRAGMENT + 1))
 
 
 def _shared(one: str, other: str) -> int:

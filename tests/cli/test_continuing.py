@@ -1,4 +1,4 @@
-"""`fanin resume`, `fanin fork` and `fanin graph`, which need the graph's code."""
+"""`fanin run`, `resume`, `fork` and `graph`, on graphs whose code is safe to import here."""
 
 import json
 import sys
@@ -60,6 +60,33 @@ def test_a_fork_takes_another_route_and_leaves_the_original():
     assert as_json("show", "done")["status"] == "done"
 
 
+def test_a_fork_does_not_count_the_time_and_cost_of_the_steps_that_it_kept():
+    fork = as_json("fork", GRAPH, "done", "--at", "check#1", "--new-id", "other")
+    assert [step["id"] for step in fork["steps"] if not step["kept"]] == ["pay#1"]
+    assert fork["duration"] == pytest.approx(fork["steps"][-1]["duration"], abs=1e-5)
+    assert (fork["usage"]["cost"], as_json("show", "done")["usage"]["cost"]) == (0, 0.25)
+    nodes = {node["node"]: node for node in as_json("stats")["graphs"][0]["nodes"]}
+    assert (nodes["price"]["steps"], nodes["price"]["cost"], nodes["pay"]["steps"]) == (3, 0.75, 3)
+
+
+@pytest.mark.parametrize("form", [[], ["--json"]])
+@pytest.mark.parametrize("amount", [5, 500, -1], ids=["done", "paused", "failed"])
+def test_run_prints_no_secret_and_its_json_keeps_all_other_data(amount, form):
+    result = fanin("run", GRAPH, "--input", json.dumps({"amount": amount, "pin": PIN, "note": EMAIL}), *form)
+    assert "[secret]" in result.stdout
+    assert PIN not in result.output
+    assert (EMAIL in result.stdout) == bool(form)
+
+
+def test_a_command_that_has_the_graph_shows_what_a_custom_reducer_made(db):
+    db.with_name("highest.py").write_text(
+        "from typing import Annotated, TypedDict\nfrom kit.seeing import chain\n"
+        "graph = chain('highest', TypedDict('S', {'n': Annotated[int, max]}), a=lambda state: {'n': 3})"
+    )
+    assert fanin("run", "highest.py:graph", "--input", '{"n": 7}', "--run-id", "r").stdout.endswith("n = 7\n")
+    assert as_json("fork", "highest.py:graph", "r", "--at", "a#1")["state"] == {"n": 7}
+
+
 def test_a_refused_update_does_not_show_its_secret():
     result = fanin("fork", GRAPH, "done", "--at", "check#1", "--update", json.dumps({"amount": PIN}))
     assert result.exit_code == 1
@@ -82,11 +109,15 @@ def test_graph_gives_mermaid_svg_or_json(db):
         (f"resume {GRAPH} nope", 1, "no run 'nope'"),
         (f"resume {GRAPH} paused --db other.db", 1, "no store"),
         (f"resume {GRAPH} paused --answer 3", 1, "takes bool"),
-        (f"resume {GRAPH} paused --answer yes", 1, "not valid JSON"),
-        (f"resume {GRAPH} paused --answers 3", 1, "JSON object"),
+        (f"resume {GRAPH} paused --answer yes", 2, "not valid JSON"),
+        (f"resume {GRAPH} paused --answers 3", 2, "JSON object"),
         (f"resume {GRAPH} paused --answer 3 --answers 3", 2, "not both"),
         (f"resume {GRAPH} paused --rename old", 2, "OLD=NEW"),
         ("resume kit.seeing:nested paused", 1, "belongs to the graph 'orders'"),
+        (f"fork {GRAPH} done --at check#1 --update @absent", 2, "cannot be read"),
+        (f"run {GRAPH} --input {{", 2, "not valid JSON"),
+        (f"run {GRAPH} --input []", 2, "must be a JSON object"),
+        (f'run {GRAPH} --input {{"a":1,"a":2}}', 2, "comes twice"),
         (f"fork {GRAPH} done --at check", 1, "Did you mean 'check#1'?"),
         (f"fork {GRAPH} done --at check#1 --new-id paused", 1, "already has a run"),
         ("graph kit.seeing:nope", 1, "has no 'nope'"),

@@ -123,6 +123,21 @@ def test_exported_runs_add_up_to_a_file_that_passes(stored, folder, format):
     assert fanin("eval", *SHOP, f"exported.{format}").stdout.endswith("4 passed, 0 failed.\n")
 
 
+def test_deps_that_are_an_instance_are_entered_once_for_all_cases(folder):
+    code = "import contextlib, kit.grading\n@contextlib.contextmanager\ndef opened(): yield kit.grading.Bank()\n"
+    (folder / "shared_bank.py").write_text(code + "bank = opened()")
+    assert "1 passed, 1 failed" in fanin("eval", SHOP[0], "cases.json", "--deps", "shared_bank.py:bank").stdout
+
+
+@pytest.mark.parametrize("words", [["export", "id-open-sesame"], ["shadow", *SHOP, "--json"]])
+def test_a_run_that_is_named_after_its_secret_is_masked(words):
+    with SQLiteStore("fanin.db") as store:
+        shop().compile(store=store).run_sync({**SMALL, "token": "open-sesame"}, run_id="id-open-sesame", deps=Bank())
+    printed = fanin(*words).stdout
+    assert "id-[secret]" in printed
+    assert "sesame" not in printed
+
+
 def test_export_says_what_it_masked(stored):
     done = fanin("export", "mail", "--json")
     assert json.loads(done.stdout)["input"]["order"] == "[email]"

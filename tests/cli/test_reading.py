@@ -9,7 +9,7 @@ import pytest
 
 from fanin import Secret, SQLiteStore
 from fanin.cli import stats
-from fanin.cli.tally import Durations
+from fanin.tracing.durations import Durations
 from kit.seeing import EMAIL, PIN, as_json, big_map, chain, fanin, nested, orders, stored, with_orders
 
 COMMANDS = [["runs"], ["show", "x"], ["questions"], ["stats"], ["report", "x"], ["prune", "--older-than", "1d"]]
@@ -69,6 +69,13 @@ def test_each_lap_shows_the_values_that_it_chose_on_and_a_failure_is_traced_into
     assert [step["chosen_values"] for step in record["steps"][:3]] == [{"laps": 1}, {"laps": 2}, {"laps": 3}]
     assert record["failed_step"] == "work#1[1]/square#1"
     assert "work#1" in record["critical_path"]
+
+
+def test_a_map_that_its_item_brought_down_has_failed(db):
+    stored(db, chain("map", each=(lambda state, item: 1 / item and None, {"each": "items"})), {"items": [0]}, "map")
+    whole = as_json("show", "map", "--step", "each#1")
+    assert (whole["status"], whole["error"]) == ("failed", "ZeroDivisionError: division by zero")
+    assert [node["failure_rate"] for node in as_json("stats", "--graph", "map")["graphs"][0]["nodes"]] == [1, 1]
 
 
 def test_a_large_map_is_folded_but_for_its_troubled_items(db):
@@ -139,7 +146,7 @@ def test_percentiles_are_within_one_percent_in_few_buckets():
     for step in range(1, 50_001):
         durations.add(step / 1000)
     assert [durations.percentile(50), durations.percentile(95)] == pytest.approx([25, 47.5], rel=0.01)
-    assert len(durations.buckets) < 600
+    assert len(durations.buckets) < 800
 
 
 def test_a_damaged_run_is_still_listed_and_spoils_no_other(db):

@@ -36,6 +36,9 @@ CODE = """
     def build():
         return StateGraph(dict).add_node("noisy", noisy).add_edge(START, "noisy").add_edge("noisy", END)
 
+    def down():
+        raise ConnectionError
+
     graph = build()
     app = build().compile(store=MemoryStore())
     broken = StateGraph(dict).add_node("a", noisy)
@@ -144,12 +147,9 @@ def test_check_lists_each_problem_on_a_line_or_as_json(fanin):
         ("mine:broken", "Nothing leaves START"),
         ("absent:graph", "No module named 'absent'"),
         ("raising:graph", "raising.py:1"),
-        ("mine:graph --input {", "not valid JSON"),
-        ("mine:graph --input []", "must be a JSON object"),
-        ('mine:graph --input {"a":1,"a":2}', "comes twice"),
-        ("mine:graph --input @absent", "cannot be read"),
         ("mine:graph --db mine.py", "mine.py"),
         ("mine:graph --deps mine", "module:attribute"),
+        ("mine:graph --deps mine:down", "mine.py:"),
         ("g.yaml --mcp nameless", "NAME=COMMAND"),
     ],
 )

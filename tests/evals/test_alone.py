@@ -7,7 +7,8 @@ from typing import Annotated, TypedDict
 import pytest
 
 from fanin import END, START, BadInput, BadRoute, Command, Retry, RunFailed, Send, StateGraph, Wait, append
-from fanin.evals import Mismatch, run_in_orders, run_node, run_router
+from fanin.evals import run_in_orders, run_node, run_router
+from fanin.evals.errors import Mismatch
 from kit.grading import LARGE, SMALL, Bank, shop
 
 

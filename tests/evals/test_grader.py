@@ -11,7 +11,8 @@ import os
 import pytest
 
 from fanin import END, START, BadInput, Limit, NodeSpec, StateGraph
-from fanin.evals import Grader, Mismatch
+from fanin.evals import Grader, verdict
+from fanin.evals.errors import Mismatch
 from fanin.nodes import write
 from kit.grading import LARGE, PAID, SMALL, Bank, shop
 from kit.graphs import build
@@ -113,7 +114,10 @@ async def test_the_first_step_that_differs_is_the_one_that_wrote_the_wrong_value
         ("sum", 0.3, 0.31),
         ("order.items.1", "b", "a"),
         ("order", {"items": ["a", "b"]}, {}),
-        ("absent", None, False),
+        ("absent", {"$missing": True}, None),
+        ("order.itmes", {"$missing": True}, None),
+        ("order.items.2", {"$missing": True}, {"$missing": False}),
+        ("nothing", None, {"$missing": True}),
         ("text", {"$contains": "ell"}, {"$contains": "x"}),
         ("order.items", {"$contains": "a"}, {"$contains": "ab"}),
         ("order.items", {"$matches": "^b"}, {"$matches": "^c"}),
@@ -123,9 +127,15 @@ async def test_the_first_step_that_differs_is_the_one_that_wrote_the_wrong_value
 )
 async def test_expected_values(key, right, wrong):
     state = {"flag": True, "sum": 0.1 + 0.2, "order": {"items": ["a", "b"]}, "text": "hello", "query": {"$gt": 1}}
-    graph = chain(only=lambda _: state)
+    graph = chain(only=lambda _: {**state, "nothing": None})
     assert (await graded(graph, {}, expected_state={key: right})).passed
     assert not (await graded(graph, {}, expected_state={key: wrong})).passed
+
+
+async def test_a_field_that_was_never_set_is_null_but_has_no_parts():
+    assert said(await graded(expected_state={"ask": None, "ask.why": None})) == [
+        "state: Expected ask.why to be null, but it is missing."
+    ]
 
 
 async def test_json_becomes_the_classes_of_the_schema():
@@ -217,6 +227,35 @@ async def test_a_crash_runs_its_step_again_and_no_other():
     graph = chain(a=lambda state: calls.append("a"), b=lambda state: calls.append("b"))
     assert (await graded(graph, {}, faults=[{"node": "b", "kind": "crash", "times": 2}])).passed
     assert calls == ["a", "b", "b", "b"]
+
+
+async def test_a_node_makes_no_call_and_no_write_after_a_crash():
+    tidied = []
+
+    async def careful(state, ctx):
+        try:
+            await ctx.hooks.outside(ctx, "submit", "hold", f"K{len(tidied)}", {}, None)
+        except asyncio.CancelledError:
+            with contextlib.suppress(asyncio.CancelledError):
+                await ctx.hooks.outside(ctx, "submit", "release", "R", {}, None)
+            await ctx.call("release", tidied.append, "released")
+            raise
+
+    faults = [{"node": "hold", "kind": "crash_after_write"}]
+    result = await graded(chain(hold=NodeSpec(careful, outside=True)), {}, faults=faults)
+    assert (tidied, [write["operation"] for write in result.writes]) == ([], ["hold", "hold"])
+
+
+async def test_many_writes_are_paired_with_few_comparisons_and_a_loose_expectation_gives_way(monkeypatch):
+    async def mail(state, ctx):
+        for number in range(200):
+            await ctx.hooks.outside(ctx, "submit", "mail", f"K{number}", {"to": number}, None)
+
+    compared, fits = [], verdict._fits
+    monkeypatch.setattr(verdict, "_fits", lambda *pair: compared.append(pair) or fits(*pair))
+    writes = [{"operation": "mail"}] * 199 + [{"operation": "mail", "arguments": {"to": 0}}]
+    assert (await graded(chain(mail=NodeSpec(mail, outside=True)), {}, expected_writes=writes)).passed
+    assert len(compared) < 1000
 
 
 async def test_scripted_answers_results_and_expiry():

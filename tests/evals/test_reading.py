@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 import yaml
 
-from fanin.evals import BadCases, Grader
+from fanin.evals import BadCases, Grader, documents
 from kit.grading import SMALL, shop
 
 CASES = [{"case_id": name, "input": SMALL} for name in ("a", "退款")]
@@ -52,6 +52,7 @@ def test_every_form_gives_the_same_cases(tmp_path, name, text):
         ("expected_state: {verifed: true}", "Did you mean 'verified'?"),
         ("expected_state: {order: {$contain: x}}", "Did you mean '$contains'?"),
         ("expected_state: {order: {$matches: '('}}", "takes a regular expression"),
+        ("expected_state: {order: {$missing: yes}}", "takes true or false"),
         ("expected_writes: [{operation: pey}]", "Did you mean 'pay'?"),
         ("expected_writes: [{operation: pay, idempotent: yes}]", "must be true or false"),
         ("expected_status: pause", "Did you mean 'paused'?"),
@@ -98,6 +99,7 @@ ONE = json.dumps(CASES[0])
         ("a.yaml", "- 1", "A case must be a mapping"),
         ("a.yaml", "- input: {}", "needs 'case_id'"),
         ("a.yaml", GOOD.encode("utf-16"), "not UTF-8"),
+        ("a.yaml", "".join(f"key{number}: 1\n" for number in range(300)), "A case has no such key"),
         (
             "a.yaml",
             "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(35)),
@@ -110,6 +112,31 @@ def test_a_file_that_cannot_be_graded(tmp_path, name, text, message):
     with pytest.raises(BadCases) as raised:
         read(tmp_path, name, text)
     assert message in str(raised.value)
+
+
+@pytest.mark.parametrize("name", ["a.json", "a.yaml"])
+@pytest.mark.parametrize(
+    ("note", "message"),
+    [
+        ([[]] * 125_000, "250,000 values"),
+        ("x" * 16_000_000, "16,000,000 characters"),
+        (json.loads("[" * 41 + "]" * 41), "nested 40 deep"),
+    ],
+    ids=["values", "characters", "depth"],
+)
+def test_a_case_past_a_limit_is_refused(tmp_path, name, note, message):
+    with pytest.raises(BadCases, match=message):
+        read(tmp_path, name, json.dumps({**CASES[0], "note": note}))
+
+
+def test_anchors_cannot_fill_the_memory(tmp_path, monkeypatch):
+    def cases(anchor):
+        return "".join(f"- {{case_id: c{n}, input: {{}}, note: &{anchor(n)} [1, 2, 3]}}\n" for n in range(30))
+
+    monkeypatch.setattr(documents, "MAX_ANCHORED_VALUES", 100)
+    assert len(read(tmp_path, "a.yaml", cases(lambda n: "same"))) == 30
+    with pytest.raises(BadCases, match="anchors of a file may hold 100 values"):
+        read(tmp_path, "a.yaml", cases(lambda n: f"a{n}"))
 
 
 async def test_no_case_runs_if_a_later_one_is_wrong_or_there_are_none(tmp_path):

@@ -8,8 +8,8 @@ import pytest
 from hypothesis import example, given, strategies
 
 from fanin import BadInput, MemoryStore
-from fanin.evals import CaseResult, Difference, Grader, JUnit, Report
-from fanin.evals.results import Share
+from fanin.evals import Grader, JUnit, Report
+from fanin.evals.results import CaseResult, Difference, Share
 from kit.grading import LARGE, PAID, SMALL, Bank, shop
 
 

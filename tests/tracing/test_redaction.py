@@ -1,5 +1,6 @@
 import pytest
 
+from fanin.tracing import redaction
 from fanin.tracing.redaction import Redactor, mask
 
 KEY = "sk-" + "a1B2" * 8
@@ -58,3 +59,12 @@ def test_a_secret_is_known_when_it_is_cut_short_or_escaped():
     redactor.learn({"long": "HEAD-0123456789abcdefghijklmnop-TAIL", "quoted": 'a"é-b', "vault": {"KEY-NAME-1": 1}})
     text = "got 'HEAD-01234...klmnop-TAIL', HEAD-0123456789abc, a\\\"é-b and KEY-NAME-1"
     assert redactor.text(text) == "got '[secret]...[secret]', [secret], [secret] and [secret]"
+
+
+@pytest.mark.parametrize("form", ["sk_live_{:06}_end", "{:06}"])
+def test_a_text_is_compared_with_few_of_many_secrets(form, monkeypatch):
+    redactor, compared, shared = Redactor({"keys"}), [], redaction._shared
+    redactor.learn({"keys": [form.format(7 * number) for number in range(2000)]})
+    monkeypatch.setattr(redaction, "_shared", lambda *texts: compared.append(texts) or shared(*texts))
+    assert redactor.text(f"got {form.format(700)}, not 000701") == "got [secret], not 000701"
+    assert len(compared) <= 4

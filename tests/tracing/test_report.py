@@ -37,6 +37,10 @@ def test_the_critical_path_passes_a_skipped_step_and_leaves_out_a_cancelled_one(
     assert (found.critical, found.wall) == (["a#1", "j#1"], 6)
 
 
+def test_the_critical_path_goes_on_past_a_step_whose_clock_was_ahead():
+    assert timing([step("a#1", 0, 3), step("b#1", 1, 2, "a#1")]).critical == ["a#1", "b#1"]
+
+
 def test_a_day_of_pause_inside_a_subgraph_does_not_hide_the_steps():
     day = 86400
     steps = [step("s#1/a#1", 0, 1), step("s#1/b#1", day, day + 1, "s#1/a#1"), step("s#1", day, day + 1)]

@@ -50,6 +50,7 @@ def _data(run: Shown) -> dict[str, Any]:
         "started": wording.moment(info.created),
         "took": wording.duration(timing.wall),
         "steps": f"{len(run.steps):,}",
+        "kept by the fork": run.kept and f"{len(run.kept):,}",
         "spent": wording.usage(run.usage),
         "thread": info.thread,
         "version": run.version,

@@ -6,6 +6,7 @@ the run's status. Step ids and node names come from the graph, not from its data
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +14,7 @@ from typing import Any
 from ..records import Question, Retried, RunInfo, Step, ToolCall, Usage, jsonable
 from ..redaction import Redactor
 from ..shape import Shape
-from .timing import Timing, timing, whole_of
+from .timing import Timing, is_item, timing, whole_of
 
 
 @dataclass(frozen=True)
@@ -25,26 +26,30 @@ class Shown:
     version: str | None
     trace_id: str | None
     error: str | None
-    usage: Usage
     path: list[str]
     input: dict[str, Any]
     state: dict[str, Any]
     steps: list[Step]
+    kept: set[str]
+    """The ids of the steps that a fork has from the run that it was made of. Their time and cost were that run's."""
     chosen_values: dict[str, dict[str, Any]]
     """By step id: what the fields of its `chosen_on` held, if that is short."""
     questions: list[dict[str, Any]]
 
     @cached_property
     def timing(self) -> Timing:
-        return timing(self.steps)
+        return timing(self.steps, self.kept)
+
+    @property
+    def usage(self) -> Usage:
+        return sum((step.usage for step in self.steps if step.id not in self.kept), Usage())
 
     @cached_property
     def fault(self) -> str | None:
         """The id of the step that failed the run: the innermost of those whose failure nothing handled."""
         if self.info.status != "failed":
             return None
-        # A map whose item fails the run is stored as cancelled.
-        unended = {step.id for step in self.steps if step.status in ("failed", "cancelled") and not step.next}
+        unended = {step.id for step in self.steps if step.status == "failed" and not step.next}
 
         def is_unhandled(step_id: str) -> bool:
             return not step_id or (step_id in unended and is_unhandled(whole_of(step_id)))
@@ -54,7 +59,7 @@ class Shown:
         return failed[0].id if failed else None
 
     def step_record(self, step: Step) -> dict[str, Any]:
-        return {**jsonable(step), "chosen_values": self.chosen_values.get(step.id, {})}
+        return {**jsonable(step), "chosen_values": self.chosen_values.get(step.id, {}), "kept": step.id in self.kept}
 
     def record(self) -> dict[str, Any]:
         """In strict JSON's types."""
@@ -76,6 +81,17 @@ class Shown:
         }
 
 
+def with_failed_maps(steps: Iterable[Step]) -> Iterator[Step]:
+    """The engine cancels a map that one of its items has brought down. To a reader, it has failed."""
+    errors: dict[str, str | None] = {}
+    for step in steps:  # Parts come before their whole.
+        if step.status == "cancelled" and step.id in errors:
+            step = replace(step, status="failed", error=errors[step.id])
+        elif step.status == "failed" and not step.next and is_item(step.id):
+            errors.setdefault(whole_of(step.id), step.error)
+        yield step
+
+
 def info_record(info: RunInfo) -> dict[str, Any]:
     facts = jsonable(info)
     return {"run_id": facts.pop("id"), **facts}
@@ -85,7 +101,7 @@ def masked_info(info: RunInfo, redactor: Redactor) -> RunInfo:
     return replace(info, id=redactor.text(info.id), thread=redactor.value(info.thread))
 
 
-def masked_step(step: Step, redactor: Redactor) -> Step:
+def _masked_step(step: Step, redactor: Redactor) -> Step:
     return replace(
         step,
         writes=redactor.value(step.writes),
@@ -98,6 +114,10 @@ def masked_step(step: Step, redactor: Redactor) -> Step:
 def _masked_call(call: ToolCall, redactor: Redactor) -> ToolCall:
     tool, error, key = redactor.value([call.tool, call.error, call.idempotency_key])
     return replace(call, tool=tool, error=error, idempotency_key=key)
+
+
+def masked_steps(steps: Iterable[Step], redactor: Redactor) -> list[Step]:
+    return [_masked_step(step, redactor) for step in with_failed_maps(steps)]
 
 
 def masked_question(question: Question, redactor: Redactor) -> dict[str, Any]:

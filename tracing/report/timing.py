@@ -8,7 +8,7 @@ from __future__ import annotations
 import re
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -44,7 +44,7 @@ class Timing:
     """Of the axis."""
     gaps: list[Gap]
     wall: float
-    """Seconds from the first step's start to the last one's end."""
+    """Seconds from the first step's start to the last one's end, leaving out those that a fork has kept."""
     critical: list[str]
     """The ids of the steps that the run waited for, in order, each before its parts."""
 
@@ -66,27 +66,28 @@ def node_path(step_id: str) -> str:
     return re.sub(r"#\d+(?:(\[)\d+(\]))?", r"\1\2", step_id)
 
 
-def timing(steps: Sequence[Step]) -> Timing:
+def timing(steps: Sequence[Step], kept: Collection[str] = ()) -> Timing:
     """`steps` are in the order of `Run.steps`: parts before their whole."""
     parts: dict[str, list[Step]] = defaultdict(list)
     spans: dict[str, Span] = {}
-    busy = []
+    busy = {}
     for step in steps:
         parts[whole_of(step.id)].append(step)
         within = [spans[part.id] for part in parts.get(step.id, ()) if part.id in spans]
         # A store learns a step's times when it ends or pauses.
         own = [] if step.status in ("skipped", "running") else [Span(step.started, step.started + step.duration)]
         own = own if step.started else []
-        if not within:
-            busy += own
+        if own and not within:
+            busy[step.id] = own[0]
         if covered := within + own:  # A subgraph that was resumed has parts from before its own start.
             spans[step.id] = Span(min(span.start for span in covered), max(span.end for span in covered))
     if not spans:
         return Timing({}, 0, [], 0, [])
     first, last = min(span.start for span in spans.values()), max(span.end for span in spans.values())
-    axis = _Axis(first, busy)
+    began = min((span.start for step_id, span in busy.items() if step_id not in kept), default=last) if kept else first
+    axis = _Axis(first, list(busy.values()))
     places = {step_id: Span(axis.place(span.start), axis.place(span.end)) for step_id, span in spans.items()}
-    return Timing(places, axis.place(last), axis.gaps, last - first, _critical(steps, parts, spans))
+    return Timing(places, axis.place(last), axis.gaps, last - began, _critical(steps, parts, spans))
 
 
 class _Axis:
@@ -120,12 +121,11 @@ def _critical(steps: Sequence[Step], parts: dict[str, list[Step]], spans: dict[s
     by_id = {step.id: step for step in steps}
     lateness: dict[str, tuple[bool, float, int]] = {}
     for position, step in enumerate(steps):
-        # A step with no times passes on those of its arrivals.
-        arrivals = (lateness[other][1] for other in step.after if other in lateness)
-        end = spans[step.id].end if step.id in spans else max(arrivals, default=0)
-        # Nothing waited for a step that was cancelled, unless it is a map that its own item brought down.
-        awaited = step.status != "cancelled" or any(part.status == "failed" for part in parts.get(step.id, ()))
-        lateness[step.id] = awaited, end, position
+        # A step ends no sooner than its arrivals, though it may have no times, or the clock may have been set back.
+        ends = [lateness[other][1] for other in step.after if other in lateness]
+        ends += [spans[step.id].end] if step.id in spans else []
+        awaited = step.status != "cancelled"
+        lateness[step.id] = awaited, max(ends, default=0), position
 
     def chain(whole: str) -> list[str]:
         found, candidates = [], [part.id for part in parts.get(whole, ())]
