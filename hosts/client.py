@@ -136,7 +136,7 @@ class Client(Generic[State]):
         _refuse("A fork", "Start a new run from state_at()")
 
     async def _start(self, live: LiveRun, given: Any, call: Call) -> Found:
-        hosted, executions = self._hosted, self._executions(live.id)
+        hosted = self._hosted
         prepared = starting._prepare(live, given, None, {})
         log = Log(live.id, hosted.graph.digest, hosted.graph.shape, [], call=call)
         try:
@@ -144,6 +144,7 @@ class Client(Generic[State]):
         except BadWrite as error:
             raise starting._bad_input(error) from None
         checked(log.entries[0], "The input")
+        executions = self._executions(live.id)
         if (execution := await executions.start(pack(log), hosted.task_queue)) is not None:
             return Found(log, execution)
         found = await executions.latest()

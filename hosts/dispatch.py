@@ -34,7 +34,7 @@ class Dispatch:
         """The states that the steps under way see."""
         self._codec = codec
         self._lost_after = lost_after
-        self._pending = self._bytes = 0
+        self.pending = self._bytes = 0
 
     def view(self, name: str, values: Values, *, shared: bool) -> bytes | None:
         """For an order, if it is small. It is kept until it is taken out of `views`."""
@@ -48,7 +48,7 @@ class Dispatch:
         data = checked(encode(order), f"What {step_id!r} is given")
 
         def fits() -> bool:
-            return self._pending < MAX_PENDING and self._bytes + len(data) <= MAX_PENDING_BYTES
+            return self.pending < MAX_PENDING and self._bytes + len(data) <= MAX_PENDING_BYTES
 
         while not fits():
             await workflow.wait_condition(fits)
@@ -63,10 +63,10 @@ class Dispatch:
             retry_policy=_TAKEOVERS,
             cancellation_type=workflow.ActivityCancellationType.WAIT_CANCELLATION_COMPLETED,
         )
-        self._pending += 1
+        self.pending += 1
         self._bytes += len(data)
         cancelled = await see_through(activity, activity.cancel)
-        self._pending -= 1
+        self.pending -= 1
         self._bytes -= len(data)
         try:
             return decode(activity.result(), Report, self._codec)

@@ -9,26 +9,27 @@ from __future__ import annotations
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import astuple
-from functools import partial
 from operator import sub
 from typing import Any
 
 from temporalio import workflow
 
 from fanin import history, routing, writes
-from fanin.attempts import attempt
+from fanin.deadline import Deadline
 from fanin.errors import UNCATCHABLE
 from fanin.execution import Execution, Perform
 from fanin.lifecycle import LiveRun
 from fanin.memo import Memo
-from fanin.plan import Plan, Route
+from fanin.plan import Node, Plan, Route
 from fanin.races import RacingScheduler
 from fanin.racing import Racing
 from fanin.reading import frozen_writes, remember
+from fanin.retry import seconds
 from fanin.schema import Values
 from fanin.steps import LiveStep, Suspended
 from fanin.stores.entries import Asked, Called, Outcome, Spread
 from fanin.streaming import Hold
+from fanin.subgraphs import run_subgraph
 from fanin.tracing.errors import describe
 from fanin.tracing.records import Retried, Usage
 
@@ -36,9 +37,9 @@ from . import orders
 from .dispatch import Dispatch
 from .failures import error_of, failure_of
 from .hosted import Hosted, queue_of
-from .messages import Kind, Log, Order, Report
+from .messages import Kind, Log, Order, Report, Timer
 from .spans import context_of
-from .tasks import OrderedWorkers
+from .tasks import OrderedWorkers, reaches
 
 
 class Driver(Execution):
@@ -63,7 +64,7 @@ class Driver(Execution):
     def _layers(self) -> tuple[Perform, list[Callable[[], None]]]:
         perform: Perform = self._perform
         if isinstance(self.scheduler, RacingScheduler):
-            perform = Racing(self, self.scheduler, perform).perform
+            perform = _Racing(self, self.scheduler, perform).perform
         return self._counting(perform) if self.budgets else perform, []
 
     async def _perform(self, step: LiveStep) -> Sequence[LiveStep]:
@@ -72,7 +73,7 @@ class Driver(Execution):
             if step.items is None:
                 step.started = self.now()
             if step.calls:
-                route = await (self._call(step) if step.node.graph is None else self._host(step))
+                route = await (self._call(step) if step.node.graph is None else self._host(step, step.node.graph))
             else:
                 if step.items is not None:
                     self._dispatch.views.pop(self._view_name("call", step), None)
@@ -106,20 +107,25 @@ class Driver(Execution):
         step.chosen = route if outcome.chosen else None
         return route
 
-    async def _host(self, step: LiveStep) -> Route:
+    async def _host(self, step: LiveStep, graph: Plan) -> Route:
         """The attempts of a subgraph."""
-        node = step.node
+        node, name, timers = step.node, self.prefix + step.id, self._log.call.timers
+        timer = timers.pop(name, None) or Timer(self.now())
+        step.retries = timer.retries
         while True:
             try:
-                result = await attempt(self, step, node.body, ())
+                result = await self._attempt(step, graph, timer.began)
                 break
+            except Suspended:
+                timers[name] = timer
+                raise
             except Exception as error:
                 self.check_going(step)
-                tried = len(step.retries) + 1
+                tried = len(timer.retries) + 1
                 if node.retry is not None and tried < node.retry.attempts and node.retry.covers(error):
                     delay = node.retry.wait(tried, error, workflow.random().random())
-                    step.retries = [*step.retries, Retried(describe(error), delay)]
-                    await self.run.unless_drained(partial(asyncio.sleep, delay))
+                    timer.began = self.now() + delay
+                    timer.retries.append(Retried(describe(error), delay))
                 elif isinstance(error, UNCATCHABLE):
                     raise
                 elif routing.by_error(step, error):
@@ -131,6 +137,32 @@ class Driver(Execution):
         self.check_going(step)
         writes.accept(self.schema, step, result, self.watched)
         return await self._route(step)
+
+    async def _attempt(self, step: LiveStep, graph: Plan, begins: float) -> Any:
+        if not await reaches(begins, unless=lambda: self.run.draining):
+            raise Suspended
+        if (timeout := step.node.timeout) is None:
+            return await run_subgraph(self, step, graph, None)
+        late = TimeoutError(f"{step.node.name!r} took more than its timeout of {timeout:g} s.")
+        if (left := begins + timeout - self.now()) <= 0:
+            raise late
+        deadline = Deadline(left, step, None)
+        try:
+            return await run_subgraph(self, step, graph, None)
+        finally:
+            if deadline.close():
+                raise late
+
+    async def grace_passes(self, join: Node) -> bool:
+        """False if the execution hands over first. It cannot while an arm runs, so until then the period goes on."""
+        assert join.wait is not None and join.wait.grace is not None
+        fork = next(step for step in reversed(self.scheduler.finished) if step.node is join.fork)
+        name, timers = f"{self.prefix}{fork.id} {join.name}", self._log.call.timers
+        timer = timers.pop(name, None) or Timer(self.now())
+        ends = timer.began + seconds(join.wait.grace)
+        if not (passed := await reaches(ends, unless=lambda: self.run.draining and not self._dispatch.pending)):
+            timers[name] = timer
+        return passed
 
     async def _route(self, step: LiveStep) -> Route:
         """Of a step whose writes were not made in an activity."""
@@ -223,3 +255,10 @@ class Driver(Execution):
 
     def _view_name(self, kind: Kind, step: LiveStep) -> str:
         return f"{kind} {self.prefix}{(step.owner or step).id}"
+
+
+class _Racing(Racing):
+    _execution: Driver
+
+    async def _time(self, timer: LiveStep) -> Sequence[LiveStep]:
+        return self._scheduler.expire(timer.node) if await self._execution.grace_passes(timer.node) else ()

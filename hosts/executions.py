@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
 import contextlib
-from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from collections.abc import Awaitable, Iterator, Sequence
+from typing import NamedTuple, TypeVar
 
 from temporalio.api.common.v1 import Payload
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
-from temporalio.api.history.v1 import HistoryEvent
 from temporalio.client import (
     Client,
     WorkflowExecutionStatus,
@@ -17,13 +17,22 @@ from temporalio.client import (
     WorkflowUpdateFailedError,
 )
 from temporalio.common import WorkflowIDReusePolicy
+from temporalio.converter import WorkflowSerializationContext
 from temporalio.exceptions import ApplicationError, TemporalError, WorkflowAlreadyStartedError
 from temporalio.service import RPCError, RPCStatusCode
 
 from fanin.errors import NotFound
+from fanin.workers import outlast
 
 from .errors import HostError
 from .messages import RUN, Log, unpack
+
+T = TypeVar("T")
+
+MAX_TRIES = 2
+"""Of one workflow task. Temporal itself tries for ever, and tells no caller."""
+FIRST_LOOK, RAREST_LOOK = 1.0, 60.0
+"""Seconds between a waiting caller's looks at that."""
 
 _WAKING = ("workflow_execution_update_accepted_event_attributes", "timer_fired_event_attributes")
 
@@ -41,6 +50,8 @@ class Executions:
         self._client = client
         self._run_id = run_id
         self._id = f"{graph}/{run_id}"
+        context = WorkflowSerializationContext(namespace=client.namespace, workflow_id=self._id)
+        self._converter = client.data_converter.with_context(context)
 
     def handle(self, execution: str | None) -> WorkflowHandle[object, object]:
         return self._client.get_workflow_handle(self._id, run_id=execution)
@@ -89,14 +100,14 @@ class Executions:
     async def answer(self, execution: str, update: bytes) -> bool:
         """Gives whether the run was still waiting."""
         with contextlib.suppress(NotFound), self.explaining(), contextlib.suppress(WorkflowUpdateFailedError):
-            await self.handle(execution).execute_update("answer", update)
+            await self._unless_stuck(execution, self.handle(execution).execute_update("answer", update))
             return True
         return False
 
     async def _outcome(self, execution: str | None) -> Found:
         closing = WorkflowHistoryEventFilterType.CLOSE_EVENT
         events = self.handle(execution).fetch_history_events(wait_new_event=True, event_filter_type=closing)
-        event: HistoryEvent = await anext(events)
+        event = await self._unless_stuck(execution, anext(events))
         if event.HasField("workflow_execution_completed_event_attributes"):
             return Found(await self._log(event.workflow_execution_completed_event_attributes.result.payloads), None)
         if event.HasField("workflow_execution_continued_as_new_event_attributes"):
@@ -105,14 +116,42 @@ class Executions:
         reason = event.workflow_execution_terminated_event_attributes.reason
         if event.HasField("workflow_execution_failed_event_attributes"):
             failure = event.workflow_execution_failed_event_attributes.failure
-            error = await self._client.data_converter.decode_failure(failure)
+            error = await self._converter.decode_failure(failure)
             if isinstance(error, ApplicationError) and error.details:
                 return Found(unpack(error.details[0]), None)
             reason = str(error)
         raise HostError(f"Temporal has ended run {self._run_id!r} without an outcome: {reason or 'no reason given'}")
 
+    async def _unless_stuck(self, execution: str | None, waiting: Awaitable[T]) -> T:
+        task, pause, tries = asyncio.ensure_future(waiting), FIRST_LOOK, None
+        try:
+            while not (await asyncio.wait([task], timeout=pause))[0]:
+                described = await self.handle(execution).describe()
+                before, tries = tries, described.raw_description.pending_workflow_task.attempt
+                if before is not None and tries > max(before, MAX_TRIES):  # Earlier tries may be of mended workers.
+                    raise await self._stuck(execution)
+                pause = min(1.5 * pause, RAREST_LOOK)
+            return task.result()
+        finally:
+            if task.cancel():
+                await outlast([task])
+
+    async def _stuck(self, execution: str | None) -> HostError:
+        reason, frames = "They gave no answer in time.", ""
+        async for event in self.handle(execution).fetch_history_events():
+            if event.HasField("workflow_task_failed_event_attributes"):
+                failure = event.workflow_task_failed_event_attributes.failure
+                reason, frames = str(await self._converter.decode_failure(failure)), failure.stack_trace
+        error = HostError(
+            f"Run {self._run_id!r} is stuck: its workers keep failing to run its workflow. {reason} A reducer or a"
+            " validator may take over two seconds, or the graph may have changed. The run goes on once they are mended."
+        )
+        if frames:
+            error.add_note(f"On its worker:\n{frames.rstrip()}")
+        return error
+
     async def _log(self, payloads: Sequence[Payload]) -> Log:
-        [data] = await self._client.data_converter.decode(payloads, [bytes])
+        [data] = await self._converter.decode(payloads, [bytes])
         return unpack(data)
 
     @contextlib.contextmanager

@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 from msgspec import Struct, field, msgpack
 
 from fanin.stores.codec import Codec, encode
-from fanin.tracing.records import RunStatus, Usage
+from fanin.tracing.records import Retried, RunStatus, Usage
 
 from .errors import TooLarge
 from .failures import Failure
@@ -28,6 +28,13 @@ SpanId = tuple[str, str, int]
 """The ids of a trace and a span in hex, and their flags."""
 
 
+class Timer(Struct, array_like=True):
+    """Of a grace period, or of a subgraph's attempt."""
+
+    began: float
+    retries: list[Retried] = []
+
+
 class Call(Struct):
     """What one caller has set for the run, until it ends or pauses."""
 
@@ -36,6 +43,8 @@ class Call(Struct):
     began: float | None = None
     refusals: list[str] = []
     """Of its answers, by the nodes that asked."""
+    timers: dict[str, Timer] = {}
+    """Those that are running, so that the next execution does not start them afresh."""
 
 
 class Failed(Struct):

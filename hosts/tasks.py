@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import Any
+
+from temporalio import workflow
 
 from fanin.steps import LiveStep
 from fanin.workers import Gate, Workers
@@ -69,6 +72,16 @@ class OrderedWorkers(Workers[LiveStep]):
         else:
             self._due += task.result()
         self._hire()
+
+
+async def reaches(moment: float | None, *, unless: Callable[[], bool]) -> bool:
+    """Wait for `moment`, and give True; or for `unless` to hold."""
+    left = None if moment is None else moment - workflow.time()
+    if left is None or left > 0:
+        with contextlib.suppress(TimeoutError):
+            await workflow.wait_condition(unless, timeout=left)
+            return False
+    return True
 
 
 async def see_through(future: asyncio.Future[Any], on_cancel: Callable[[], object]) -> bool:

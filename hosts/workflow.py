@@ -9,10 +9,7 @@ has grown long, after the steps under way have finished.
 from __future__ import annotations
 
 import asyncio
-import contextlib
-from collections.abc import Awaitable, Callable
 from datetime import timedelta
-from typing import Any, TypeVar
 
 from temporalio import workflow
 from temporalio.exceptions import ApplicationError
@@ -22,7 +19,6 @@ from fanin.errors import FaninError, GraphChanged, RunFailed
 from fanin.execution import Execution
 from fanin.lifecycle import LiveRun
 from fanin.past import Past
-from fanin.steps import Suspended
 from fanin.stores.codec import encode
 from fanin.stores.entries import End
 from fanin.tracing.errors import describe
@@ -33,9 +29,7 @@ from .errors import TooLarge
 from .failures import MAX_TEXT, failure_of
 from .hosted import Hosted
 from .messages import RUN, Answers, Call, Failed, Log, compressed, decode, pack, unpack
-from .tasks import see_through
-
-T = TypeVar("T")
+from .tasks import reaches, see_through
 
 SETTINGS = "fanin.settings"
 """The name of the worker's function that gives the graph, and how long a step may go without a heartbeat."""
@@ -75,7 +69,9 @@ class RunWorkflow:
             _fail(log, error)
             data = compressed(log)
         if log.failed is not None:
-            raise ApplicationError(log.failed.message, data, type=RunFailed.__name__, non_retryable=True)
+            # A payload codec does not encrypt a failure's message, so that holds none of the error's text.
+            summary = f"{log.failed.cause.lineage[0][1]} at {log.failed.step_id or 'no step'}"
+            raise ApplicationError(summary, data, type=RunFailed.__name__, non_retryable=True)
         if log.status in ("running", "paused"):
             workflow.continue_as_new(data)
         return data
@@ -102,9 +98,7 @@ class RunWorkflow:
         """Until a question is answered, or expires."""
         log = self._log
         due = min((ask.deadline for _, _, ask in past.waiting() if ask.deadline is not None), default=None)
-        with contextlib.suppress(TimeoutError):
-            left = None if due is None else max(due - workflow.time(), 0.001)
-            await workflow.wait_condition(lambda: log.status != "paused", timeout=left)
+        await reaches(due, unless=lambda: log.status != "paused")
         if log.status == "paused":
             recorder = self._hosted.recorder(log.entries)
             recorder.resumed({}, {})
@@ -145,7 +139,6 @@ class _HostedRun(LiveRun):
     def __init__(self, hosted: Hosted, log: Log, dispatch: Dispatch) -> None:
         super().__init__(hosted.app, log.run_id, None, log.call.timeout)
         self._hosted, self._log, self._dispatch = hosted, log, dispatch
-        self._sleepers: dict[asyncio.Future[Any], None] = {}
         self.loop = asyncio.get_running_loop()
         self.recorder = hosted.recorder(log.entries)
         self.trace_id = log.call.span[0] if log.call.span else None
@@ -167,21 +160,3 @@ class _HostedRun(LiveRun):
 
     def _execution(self) -> Execution:
         return Driver(self, self.app.plan, self._hosted, self._log, self._dispatch)
-
-    def drain(self) -> None:
-        self.draining = True
-        for sleeper in self._sleepers:
-            sleeper.cancel()
-
-    async def unless_drained(self, wait: Callable[[], Awaitable[T]]) -> T:
-        if self.draining:
-            raise Suspended
-        sleeper: asyncio.Future[T] = asyncio.ensure_future(wait())
-        self._sleepers[sleeper] = None
-        cancelled = await see_through(sleeper, sleeper.cancel)
-        del self._sleepers[sleeper]
-        if cancelled:
-            raise asyncio.CancelledError
-        if sleeper.cancelled():
-            raise Suspended
-        return sleeper.result()

@@ -1,16 +1,20 @@
 """Questions, resumes, cancels and outside writes, as a client sees them."""
 
 import asyncio
+import time
 import uuid
+from typing import Annotated, TypedDict
 
 import pytest
 import temporalio.client
+from temporalio.api.common.v1 import Payload
+from temporalio.converter import DataConverter, PayloadCodec, WithSerializationContext
 
 from fanin import BadAnswer, BadInput, CannotResume, KeyReused, NotFound, QuestionExpired, RunBusy, RunFailed
 from fanin.nodes import Rejected, write
 from fanin.temporal import Client, HostError, Worker
 from kit.graphs import build
-from kit.temporal import forever, hosting
+from kit.temporal import forever, histories, hosting
 
 pytestmark = pytest.mark.services
 
@@ -152,6 +156,54 @@ async def test_timeout_holds_while_no_worker_serves_the_queue(temporal, monkeypa
         with pytest.raises(RunFailed, match="timeout"):
             await client.wait("unserved")
         assert (await client.resume("unserved")).path == ["a", "b", "c"]
+
+
+async def test_reducer_that_is_too_slow_for_a_workflow_is_an_error_and_loses_no_run(temporal, monkeypatch):
+    def dawdle(old, new):
+        while slow:
+            time.sleep(0.01)
+        return old + new
+
+    monkeypatch.setattr("fanin.temporal.executions.MAX_TRIES", 1)
+    slow, schema = True, TypedDict("State", {"log": Annotated[list, dawdle]})
+    async with hosting(temporal, build("S>a a>b", schema=schema).compile()) as client:
+        with pytest.raises(HostError, match=r"is stuck.*TMPRL1101") as stuck:
+            await client.run({}, run_id=(run_id := uuid.uuid4().hex))
+        slow = False
+        monkeypatch.undo()
+        assert (await client.wait(run_id)).state == {"log": ["a", "b"]}
+    assert "in dawdle" in stuck.value.__notes__[0]
+
+
+class Sealing(PayloadCodec, WithSerializationContext):
+    """Its key is that of the workflow."""
+
+    def __init__(self, key=b""):
+        self.key = key
+
+    def with_context(self, context):
+        return Sealing(context.workflow_id.encode())
+
+    async def encode(self, payloads):
+        return [Payload(metadata={"key": self.key}, data=one.SerializeToString().hex().encode()) for one in payloads]
+
+    async def decode(self, payloads):
+        assert {one.metadata["key"] for one in payloads} <= {self.key}
+        return [Payload.FromString(bytes.fromhex(one.data.decode())) for one in payloads]
+
+
+async def test_with_a_payload_codec_no_history_shows_a_value_or_an_error(address):
+    def node(state, ctx):
+        raise ValueError(state["title"] + ctx.ask("?"))
+
+    sealed = await temporalio.client.Client.connect(address, data_converter=DataConverter(payload_codec=Sealing()))
+    async with hosting(sealed, build("S>a", nodes={"a": node}).compile()) as client:
+        run = await client.run({"title": "sesame"})
+        with pytest.raises(RunFailed, match="sesamesesame"):
+            await client.resume(run.id, answer="sesame")
+    events = [event for history in await histories(sealed, "graph", run.id) for event in history.events]
+    assert events[-1].workflow_execution_failed_event_attributes.failure.message == "ValueError at a#1"
+    assert not any(b"sesame" in event.SerializeToString() for event in events)
 
 
 async def test_unknown_namespace_is_not_an_unknown_run(address):

@@ -1,14 +1,17 @@
 """Long loops, wide maps and large values stay within Temporal's limits, or fail with a reason."""
 
+import asyncio
+import itertools
 import os
 import random
 
 import pytest
+from temporalio.api.enums.v1 import EventType
 
-from fanin import END, RunFailed, Wait
-from fanin.temporal import TooLarge, replay
+from fanin import END, Retry, RunFailed, Wait
+from fanin.temporal import HostError, TooLarge, replay
 from kit.graphs import build
-from kit.temporal import both, histories, hosting, server
+from kit.temporal import both, forever, histories, hosting, server
 
 pytestmark = pytest.mark.services
 
@@ -20,6 +23,7 @@ LAPS, ITEMS = (10_000, 5000) if FULL else (40, 100)
 @pytest.fixture(scope="module")
 def address():
     short = {"limit.historyCount.suggestContinueAsNew": 100, "history.workflowIdReuseMinimalInterval": '"0s"'}
+    short["limit.historySize.error"] = 10_000_000
     with server(**({} if FULL else short)) as address:
         yield address
 
@@ -72,12 +76,62 @@ async def test_history_may_end_during_a_grace_period(temporal):
     assert len(await histories(temporal, "graph", run.id)) > 1
 
 
+def laps_without_end():
+    return build("S>x x?x,E", {"x": ["x"]}, options={"x": {"max_visits": 10**6}}).compile()
+
+
+async def test_grace_period_and_timeout_end_what_never_would_however_many_histories_they_span(temporal):
+    race, limited = {"j": {"wait": Wait(grace=1.5)}}, {"t": {"timeout": 1.5, "fallback": {"log": ["late"]}}}
+    graphs = [
+        build("S>a,b a>j b>j", nodes={"b": laps_without_end()}, options=race),
+        build("S>a,b,c a>j b>j c>j", nodes={"b": laps_without_end(), "c": forever}, options=race),
+        build("S>t", nodes={"t": laps_without_end()}, options=limited),
+    ]
+
+    async def log_of(graph):
+        async with hosting(temporal, graph.compile()) as client:
+            return (await client.run({})).state["log"]
+
+    assert await asyncio.gather(*map(log_of, graphs)) == [["a", "j"], ["a", "j"], ["late"]]
+
+
+async def test_attempts_of_a_subgraph_count_across_histories(temporal):
+    def down(state):
+        calls.append(1)
+        raise ConnectionError
+
+    calls, retry = [], Retry(attempts=12, initial=0.001, max_wait=0.001)
+    app = build("S>s", nodes={"s": build("S>x", nodes={"x": down}).compile()}, options={"s": {"retry": retry}})
+    async with hosting(temporal, app.compile()) as client:
+        with pytest.raises(RunFailed) as failed:
+            await client.run({})
+    assert len(calls) == failed.value.run.steps[-1].attempts == 12
+    assert len(await histories(temporal, "graph", failed.value.run.id)) > 1
+
+
 async def test_max_steps_counts_across_histories(temporal):
     async with hosting(temporal, build("S>a a?a,E", {"a": ["a"]}, max_steps=30).compile()) as client:
         with pytest.raises(RunFailed, match="max_steps of 30") as failed:
             await client.run({})
     assert len(failed.value.run.path) == 30
     assert len(await histories(temporal, "graph", failed.value.run.id)) > 1
+
+
+@pytest.mark.parametrize("limit", ["tasks.WIDTH", "dispatch.MAX_PENDING"])
+async def test_steps_past_the_most_at_once_wait(temporal, monkeypatch, limit):
+    monkeypatch.setattr(f"fanin.temporal.{limit}", 3)
+    graph = build("S>m", nodes={"m": lambda state, item: {"log": [str(item)]}}, options={"m": {"each": "items"}})
+    run = await both(temporal, graph, {"items": list(range(7))})
+    [history] = await histories(temporal, "graph", run.id)
+    changes = {EventType.EVENT_TYPE_ACTIVITY_TASK_SCHEDULED: 1, EventType.EVENT_TYPE_ACTIVITY_TASK_COMPLETED: -1}
+    assert max(itertools.accumulate(changes.get(event.event_type, 0) for event in history.events)) == 3
+
+
+async def test_history_that_outgrows_the_servers_limit_is_an_error(temporal):
+    graph = build("S>m", nodes={"m": lambda state, item: {"log": ["x" * 1_900_000]}}, options={"m": {"each": "items"}})
+    async with hosting(temporal, graph.compile()) as client:
+        with pytest.raises(HostError, match="history size exceeds limit"):
+            await client.run({"items": list(range(7))})
 
 
 def writing(name, value):

@@ -90,6 +90,15 @@ def test_error_keeps_what_a_handler_reads():
     assert not hasattr(first, "cycle")
 
 
+def test_of_an_error_only_what_is_small_is_carried():
+    group = ExceptionGroup("many", [ValueError(number) for number in range(51)])
+    group.short, group.long, group.few, group.many = "x" * 1000, "x" * 1001, [0] * 199, [0] * 200
+    copy = carried(group)
+    assert len(copy.exceptions) == 50
+    assert [name for name in ("short", "long", "few", "many") if hasattr(copy, name)] == ["short", "few"]
+    assert len(describe(carried(ValueError("x" * 9000)))) == 8000
+
+
 def test_error_that_is_its_own_cause_is_carried():
     error = ValueError("again")
     error.__cause__ = error

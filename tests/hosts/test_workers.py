@@ -15,7 +15,7 @@ import pytest
 from temporalio.workflow import NondeterminismError
 
 from fanin import GraphChanged, Retry, RunFailed, Wait
-from fanin.temporal import Client, Worker, replay
+from fanin.temporal import Client, HostError, Worker, replay
 from kit import payouts
 from kit.bank import Bank
 from kit.graphs import build
@@ -77,9 +77,10 @@ async def test_worker_killed_mid_fan_out_loses_no_run_and_repeats_no_write(addre
     await replay(payouts.app, history)
 
 
-async def test_step_that_changes_worker_keeps_its_tool_calls(temporal):
+async def test_step_that_changes_worker_keeps_the_tool_calls_that_fit_in_a_heartbeat(temporal):
     async def node(state, ctx):
         found = await ctx.call("search", lambda: calls.append(ctx.deps) or "found")
+        await ctx.call("fetch", lambda: calls.append("fetch") or bytes(256 * 2**10))
         if ctx.deps == "first":
             called.set()
             await forever(state)
@@ -92,8 +93,24 @@ async def test_step_that_changes_worker_keeps_its_tool_calls(temporal):
         await called.wait()
     async with hosting(temporal, app, task_queue=queue, deps="second"):
         run = await client.wait(run_id)
-    assert (run.state["log"], calls) == (["found", "second"], ["first"])
-    assert [call.tool for call in run.steps[0].tool_calls] == ["search"]
+    assert (run.state["log"], calls) == (["found", "second"], ["first", "fetch", "fetch"])
+    assert [call.tool for call in run.steps[0].tool_calls] == ["search", "fetch"]
+
+
+async def test_step_that_loses_its_worker_too_often_fails_the_run(temporal, monkeypatch):
+    async def node(state):
+        started.set()
+        await forever(state)
+
+    monkeypatch.setattr("fanin.temporal.dispatch._TAKEOVERS.maximum_attempts", 1)
+    started, app = asyncio.Event(), build("S>a", nodes={"a": node}, options={"a": {"task_queue": "frail"}}).compile()
+    async with hosting(temporal, app, task_queue="losses") as client:
+        async with Worker(app, temporal, task_queue="losses", only="frail", grace=0):
+            run_id = await client.start({})
+            await started.wait()
+        with pytest.raises(RunFailed, match="Temporal has given up on 'a#1'") as failed:
+            await client.wait(run_id)
+    assert isinstance(failed.value.__cause__, HostError)
 
 
 async def test_node_runs_on_the_workers_of_its_task_queue(temporal):

@@ -11,7 +11,12 @@ from fanin.temporal import Client, Worker
 
 from .services import free_ports, install, running
 
-SETTINGS = {"frontend.enableServerVersionCheck": "false", "history.transferProcessorMaxPollRPS": "1000"}
+SETTINGS = {
+    "frontend.enableServerVersionCheck": "false",
+    "history.transferProcessorMaxPollRPS": "1000",
+    "history.timerProcessorMaxPollRPS": "1000",
+    "history.timerProcessorMaxTimeShift": '"10ms"',  # By default no timer fires in under a second.
+}
 
 
 @contextmanager
