@@ -38,7 +38,8 @@ class _Untyped(Field):
 
 class _Messages(Field):
     def __init__(self, name: str) -> None:
-        super().__init__(name, Annotated[list[Any], messages.merge])
+        # By its own type, a subgraph knows that the list of a parent with another reducer may lack ids.
+        super().__init__(name, Annotated[list[messages.Message], messages.merge])
 
     def admit(self, write: Any, watched: Watched, old: Any = None) -> Any:
         replaces = type(write) is Overwrite
@@ -124,7 +125,7 @@ def _own_overwrite(value: Any) -> Any:
 
 def stored_classes(schemas: Iterable[Any], schema: Schema) -> list[type]:
     """Those that the schemas name, and LangChain's messages and documents."""
-    found = hints.classes(schemas)
+    found = hints.classes(schemas) | {messages.Message}
     if "langchain_core" in sys.modules or any(isinstance(field, _Messages) for field in schema.fields.values()):
         pending = []
         if module := messages.langchain():

@@ -1,4 +1,4 @@
-"""Lists of messages. They are LangChain's if that is installed, and otherwise dicts.
+"""Lists of messages. They are LangChain's if that is installed, and otherwise `Message`s.
 
 LangGraph's `add_messages` makes up ids, so it gives another result each time, and a reducer here may be called again.
 So it is split: a write is converted and given its ids once, before the commit, and what merges it is pure.
@@ -7,8 +7,10 @@ So it is split: a write is converted and given its ids once, before the commit, 
 from __future__ import annotations
 
 import importlib.util
+import json
 import operator
 import uuid
+from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, TypedDict
 
@@ -16,6 +18,22 @@ from .types import refuse
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
 _ID = operator.attrgetter("id")
+
+_TYPES = {"user": "human", "assistant": "ai", "developer": "system"}
+_TYPES |= {name: name for name in ("human", "ai", "system", "tool", "function", "remove")}
+
+
+@dataclass
+class Message:
+    """A message where LangChain is not installed. Its attributes are those of LangChain's."""
+
+    type: str
+    content: Any
+    id: str | None = None
+    name: str | None = None
+    tool_call_id: str | None = None
+    tool_calls: list[dict[str, Any]] = field(default_factory=list)
+    additional_kwargs: dict[str, Any] = field(default_factory=dict)
 
 
 @cache
@@ -26,30 +44,32 @@ def langchain() -> Any:
 
 def prepare(write: Any) -> list[Any]:
     """Messages that all have an id. The writer's own objects are left as they are."""
-    messages = write if isinstance(write, list) else [write]
-    if (module := langchain()) is None:
-        return [message if message.get("id") else {**message, "id": _new_id()} for message in map(_as_dict, messages)]
-    if not _usual().issuperset(map(type, messages)):
-        messages = list(map(module.message_chunk_to_message, module.convert_to_messages(messages)))
-    return [message if message.id else message.model_copy(update={"id": _new_id()}) for message in messages]
+    usual, prepared = _usual(), []
+    for given in write if isinstance(write, list) else [write]:
+        message = given if type(given) in usual else _converted(given)
+        prepared.append(message if message.id else _with_id(message))
+    return prepared
 
 
 def only_adds(old: list[Any], new: list[Any]) -> bool:
     """Whether `merge` would put one of LangChain's messages at the end."""
-    return len(new) == 1 and type(new[0]) in _usual() and new[0].id not in map(_ID, old)
+    return len(new) == 1 and new[0].type != "remove" and new[0].id not in map(_ID, old)
 
 
-def merge(old: list[Any], new: list[Any]) -> list[Any]:
-    """A message replaces the one with its id, or is added. One of the type "remove" deletes it."""
-    merged = {_get(message, "id"): message for message in old}
-    for message in new:
-        key = _get(message, "id")
-        if _get(message, "type") != "remove":
-            merged[key] = message
-        elif key == REMOVE_ALL_MESSAGES:
-            merged.clear()
-        elif merged.pop(key, None) is None:
-            raise ValueError(f"There is no message with the id {key!r} to remove.")
+def merge(old: list[Any], *writes: list[Any]) -> list[Any]:
+    """A message replaces the one with its id, or is added. One of the type "remove" deletes it, at its write's end."""
+    merged = dict(zip(map(_ID, old), old, strict=True))
+    for write in writes:
+        for message in write:
+            if message.type != "remove" or message.id in merged:
+                merged[message.id] = message
+            elif message.id == REMOVE_ALL_MESSAGES:
+                merged.clear()
+            else:
+                raise ValueError(f"There is no message with the id {message.id!r} to remove.")
+        for message in write:
+            if message.type == "remove" and message is merged.get(key := message.id):
+                del merged[key]
     return list(merged.values())
 
 
@@ -75,22 +95,34 @@ class MessagesState(TypedDict):
 @cache
 def _usual() -> frozenset[type]:
     """The classes that need no conversion."""
-    module = langchain()
-    return frozenset(
-        [module.AIMessage, module.HumanMessage, module.SystemMessage, module.ToolMessage] if module else []
+    names = ("AIMessage", "HumanMessage", "SystemMessage", "ToolMessage") if langchain() else ()
+    return frozenset([Message, *(getattr(langchain(), name) for name in names)])
+
+
+def _with_id(message: Any) -> Any:
+    new = str(uuid.uuid4())
+    return replace(message, id=new) if type(message) is Message else message.model_copy(update={"id": new})
+
+
+def _converted(given: Any) -> Any:
+    if module := langchain():
+        return module.message_chunk_to_message(module.convert_to_messages([given])[0])
+    if isinstance(given, str):
+        return Message("human", given)
+    is_pair = isinstance(given, tuple | list) and len(given) == 2
+    rest = {"role": given[0], "content": given[1]} if is_pair else dict(given) if isinstance(given, dict) else {}
+    if (role := str(rest.pop("role", None) or rest.pop("type", None))) in _TYPES and "content" in rest:
+        named = {name: rest.pop(name, None) for name in ("id", "name", "tool_call_id")}
+        calls = [_tool_call(call) for call in rest.pop("tool_calls", None) or ()]
+        return Message(_TYPES[role], rest.pop("content") or "", **named, tool_calls=calls, additional_kwargs=rest)
+    raise ValueError(
+        f"This {type(given).__name__} is no message. Give text, a (role, content) pair, or a dict with those keys."
+        f" The roles are {', '.join(_TYPES)}."
     )
 
 
-def _new_id() -> str:
-    return str(uuid.uuid4())
-
-
-def _get(message: Any, name: str) -> Any:
-    return message.get(name) if isinstance(message, dict) else getattr(message, name)
-
-
-def _as_dict(message: Any) -> dict[str, Any]:
-    if isinstance(message, dict):
-        return message
-    role, content = ("user", message) if isinstance(message, str) else message
-    return {"role": role, "content": content}
+def _tool_call(call: dict[str, Any]) -> dict[str, Any]:
+    if function := call.get("function"):  # As OpenAI has it.
+        arguments = function["arguments"]
+        call = {**call, **function, "args": json.loads(arguments) if isinstance(arguments, str) else arguments}
+    return {"name": call["name"], "args": call["args"], "id": call.get("id"), "type": "tool_call"}

@@ -283,7 +283,7 @@ class Policies(Retry):
             delay = min(
                 its.max_interval, its.initial_interval * its.backoff_factor ** min(state.attempt_number - 1, 64)
             )
-            return float(random.uniform(0, delay) if its.jitter else delay)
+            return float(delay + random.random() if its.jitter else delay)
 
         return {"stop": lambda state: state.attempt_number >= policy(state).max_attempts, "wait": wait}
 

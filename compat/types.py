@@ -95,6 +95,7 @@ _BUGS = (
     NameError,
     SyntaxError,
     RuntimeError,
+    ReferenceError,
     OSError,
 )
 

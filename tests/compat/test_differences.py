@@ -293,6 +293,19 @@ def test_arguments_that_cannot_be_honoured_are_not_dropped():
         saved().batch([{}, {}], [T])
 
 
+def test_jitter_adds_up_to_a_second_to_the_interval_as_in_langgraph(monkeypatch):
+    async def back_off(hooks, delay):
+        delays.append(delay)
+
+    delays = []
+    monkeypatch.setattr(fanin.Hooks, "back_off", back_off)
+    policy = ours.RetryPolicy(initial_interval=60, max_attempts=4, retry_on=KeyError)
+    graph = ours.StateGraph(Log).add_node("a", lambda state: state["n"], retry_policy=policy)
+    with pytest.raises(KeyError):
+        graph.add_edge(ours.START, "a").compile().invoke({})
+    assert [int(delay) for delay in delays] == [60, 120, 128]
+
+
 def test_a_parameter_called_error_keeps_its_default():
     assert build(ours, "S>a", a=lambda state, error=7: {"n": error}).compile().invoke({})["n"] == 7
 
@@ -313,15 +326,12 @@ with SqliteSaver.from_conn_string("chat.db") as saver:
     config = {"configurable": {"thread_id": "t"}}
     app.invoke({"messages": "hi"}, config)
     for message in app.invoke(Command(resume="hello"), config)["messages"]:
-        print(*([message["role"], message["content"]] if type(message) is dict else [message.type, message.content]))
+        print(message.type, message.content)
 """
 
 
-@pytest.mark.parametrize(
-    ("blocked", "printed"),
-    [(["langgraph", "langchain_core"], "user hi\nassistant hello\n"), (["langgraph"], "human hi\nai hello\n")],
-)
-def test_the_layer_needs_neither_langgraph_nor_langchain(tmp_path, blocked, printed):
+@pytest.mark.parametrize("blocked", [["langgraph", "langchain_core"], ["langgraph"]])
+def test_the_layer_needs_neither_langgraph_nor_langchain(tmp_path, blocked):
     code = f"import sys\nsys.modules.update(dict.fromkeys({blocked}))\n{CHAT}"
     done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, text=True, timeout=60)
-    assert done.stdout == printed, done.stderr
+    assert done.stdout == "human hi\nai hello\n", done.stderr
