@@ -13,10 +13,12 @@ from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
 from fractions import Fraction
+from functools import partial
 from itertools import chain
+from operator import index
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from types import NoneType
-from typing import Any
+from typing import Any, NamedTuple
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -49,33 +51,47 @@ def _offset(zone: Any) -> list[Any]:
     return [offset] if name == timezone(offset).tzname(None) else [offset, name]
 
 
+def _with_clock(cls: Any, parts: list[Any]) -> Any:
+    return cls.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2])
+
+
+class _Kind(NamedTuple):
+    cls: type
+    content: type
+    """The type that it is stored as. Reading insists on it: damage must not become, say, `bytearray(2**32)`."""
+    to_content: Callable[[Any], Any]
+    from_content: Callable[[Any], Any]
+
+
 # The numbers are part of the stored format: add to them, never change one.
-_KINDS: dict[int, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
-    4: (tuple, list, tuple),
-    5: (set, list, set),
-    6: (frozenset, list, frozenset),
-    7: (bytearray, bytes, bytearray),
-    8: (complex, lambda value: [value.real, value.imag], lambda parts: complex(*parts)),
-    9: (Decimal, str, Decimal),
-    10: (Fraction, lambda value: [value.numerator, value.denominator], lambda parts: Fraction(*parts)),
-    11: (UUID, lambda value: value.bytes, lambda data: UUID(bytes=data)),
-    12: (datetime, _clock, lambda parts: datetime.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2])),
-    13: (time, _clock, lambda parts: time.fromisoformat(parts[0]).replace(tzinfo=parts[1], fold=parts[2])),
-    14: (date, date.isoformat, date.fromisoformat),
-    15: (timedelta, lambda value: [value.days, value.seconds, value.microseconds], lambda parts: timedelta(*parts)),
-    16: (timezone, _offset, lambda parts: timezone(*parts)),
-    17: (ZoneInfo, _zone_key, ZoneInfo),
-    18: (type(Path()), str, Path),
-    19: (PurePosixPath, str, PurePosixPath),
-    20: (PureWindowsPath, str, PureWindowsPath),
-    21: (deque, lambda value: [list(value), value.maxlen], lambda parts: deque(*parts)),
-    22: (OrderedDict, dict, OrderedDict),
-    23: (Counter, dict, Counter),
-    24: (range, lambda value: [value.start, value.stop, value.step], lambda parts: range(*parts)),
-    25: (Overwrite, lambda write: write.value, Overwrite),
-    26: (Several, lambda write: write.writes, Several),
+_KINDS = {
+    4: _Kind(tuple, list, list, tuple),
+    5: _Kind(set, list, list, set),
+    6: _Kind(frozenset, list, list, frozenset),
+    7: _Kind(bytearray, bytes, bytes, bytearray),
+    8: _Kind(complex, list, lambda value: [value.real, value.imag], lambda parts: complex(*parts)),
+    9: _Kind(Decimal, str, str, Decimal),
+    10: _Kind(Fraction, list, lambda value: [*value.as_integer_ratio()], lambda parts: Fraction(*map(index, parts))),
+    11: _Kind(UUID, bytes, lambda value: value.bytes, lambda data: UUID(bytes=data)),
+    12: _Kind(datetime, list, _clock, partial(_with_clock, datetime)),
+    13: _Kind(time, list, _clock, partial(_with_clock, time)),
+    14: _Kind(date, str, date.isoformat, date.fromisoformat),
+    15: _Kind(timedelta, list, lambda gap: [gap.days, gap.seconds, gap.microseconds], lambda parts: timedelta(*parts)),
+    16: _Kind(timezone, list, _offset, lambda parts: timezone(*parts)),
+    17: _Kind(ZoneInfo, str, _zone_key, ZoneInfo),
+    18: _Kind(type(Path()), str, str, Path),
+    19: _Kind(PurePosixPath, str, str, PurePosixPath),
+    20: _Kind(PureWindowsPath, str, str, PureWindowsPath),
+    21: _Kind(
+        deque, list, lambda value: [list(value), value.maxlen], lambda parts: deque(list.copy(parts[0]), parts[1])
+    ),
+    22: _Kind(OrderedDict, dict, dict, OrderedDict),
+    23: _Kind(Counter, dict, dict, Counter),
+    24: _Kind(range, list, lambda value: [value.start, value.stop, value.step], lambda parts: range(*parts)),
+    25: _Kind(Overwrite, object, lambda write: write.value, Overwrite),
+    26: _Kind(Several, list, lambda write: write.writes, Several),
 }
-_CODES = {kind: code for code, (kind, _, _) in _KINDS.items()} | {FrozenSet: 5}
+_CODES = {kind.cls: code for code, kind in _KINDS.items()} | {FrozenSet: 5}
 
 
 class _Unstorable(Exception):
@@ -186,7 +202,7 @@ class Codec:
             if kind in self._by_name.get(kind.__name__, ()):
                 fix = "Another class has the same name; rename one"
             raise _Unstorable(f"a {kind.__name__}. {fix}")
-        return msgpack.Ext(code, encode(self._tag(_KINDS[code][1](value), depth - 1)))
+        return msgpack.Ext(code, encode(self._tag(_KINDS[code].to_content(value), depth - 1)))
 
     def untag(self, code: int, data: memoryview) -> Any:
         if code == _BIG_INT:
@@ -194,9 +210,11 @@ class Codec:
         if code == _TEXT:
             return str(data, "utf-8", "surrogatepass")
         content = self.decode(data)
+        if not isinstance(content, list if code in (_PAIRS, _INSTANCE) else _KINDS[code].content):
+            raise TypeError(f"a value of the kind {code} holds a {type(content).__name__}")
         if code == _PAIRS:
             return dict(zip(content[::2], content[1::2], strict=True))
-        return self._instance(*content) if code == _INSTANCE else _KINDS[code][2](content)
+        return self._instance(*content) if code == _INSTANCE else _KINDS[code].from_content(content)
 
     def _find(self, module: str, name: str) -> list[type]:
         # Where a class lives only settles a tie, so that it may move, or be run as __main__.
@@ -246,7 +264,7 @@ def _content(value: Any) -> Any:
 def _rebuild(cls: Any, content: Any) -> Any:
     if issubclass(cls, Enum):
         return cls(content)
-    fields, *rest = content
+    fields, *rest = content if isinstance(content, list) else ()
     if issubclass(cls, tuple):
         return cls(**fields)
     model = hints.is_model(cls)
@@ -264,7 +282,7 @@ def _rebuild(cls: Any, content: Any) -> Any:
         return restore(cls, fields | rest[0])
     instance = restore(cls, fields)
     unset, extra, private = rest
-    object.__setattr__(instance, "__pydantic_fields_set__", (fields.keys() - unset) | set(extra or ()))
+    object.__setattr__(instance, "__pydantic_fields_set__", (fields.keys() - list.copy(unset)) | dict.keys(extra or {}))
     object.__setattr__(instance, "__pydantic_extra__", extra)
     if private:
         object.__setattr__(instance, "__pydantic_private__", {**(instance.__pydantic_private__ or {}), **private})

@@ -2,8 +2,11 @@
 
 import contextlib
 import random
+import subprocess
+import sys
 from datetime import UTC, datetime
 from decimal import Decimal
+from pathlib import Path
 
 import pytest
 
@@ -81,3 +84,12 @@ async def test_a_damaged_file(tmp_path):
         except FaninError:
             refused += 1
     assert refused > 10
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere memory cannot be capped")
+def test_a_damaged_value_takes_little_time_and_memory():
+    script = Path(__file__).with_name("damaged_values.py")
+    done = subprocess.run([sys.executable, script, "20000"], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    read, refused = map(int, done.stdout.split())
+    assert min(read, refused) > 1000
