@@ -41,6 +41,8 @@ class Declared:
 
 MAX_NODES = 100_000
 MAX_NESTING = 250
+MAX_HINTS = 20
+"""Only so many problems are offered the nearest node, since each search goes through them all."""
 
 
 def compile_plan(declared: Declared, types: Collection[type], limit: Limit | None) -> Plan:
@@ -125,8 +127,9 @@ class _Compiler:
         elif isinstance(name, str) and name in self.nodes:
             return self.nodes[name]
         else:
-            hint = nearest(name, (known for known in self.nodes if known != barred))
-            self.problems.append(f"{place} names {name!r}, which is not a node. {hint}")
+            others = (known for known in self.nodes if known != barred)
+            hint = f" {nearest(name, others)}" if len(self.problems) < MAX_HINTS else ""
+            self.problems.append(f"{place} names {name!r}, which is not a node.{hint}")
         return None
 
     def _function(self, fn: Any, place: str, *arguments: str) -> Function:

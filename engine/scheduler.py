@@ -69,7 +69,10 @@ class Scheduler:
         self._parked: dict[int, list[Node]] = {}
         self._ends: Join | None = None
         self._merged: tuple[tuple[LiveStep, ...], Values] = (), NO_VALUES
-        self._cuts: dict[Node, list[int]] = {}
+        self._cuts: dict[Node, int] = {}
+        """The nodes that have cut off those ahead, each with how many steps had finished by then."""
+        self._reached: dict[Node, int] = {}
+        """The same count for the latest start of each node, while there are cuts."""
         self._any_sends = False
 
     def begin(self, values: Values, input: Writes) -> LiveStep:
@@ -195,7 +198,7 @@ class Scheduler:
             for gate in stop.inner:
                 self._joins.pop(gate, None)
             if self._cuts:
-                self._cuts = {origin: visits for origin, visits in self._cuts.items() if stop not in origin.gates}
+                self._cuts = {origin: tick for origin, tick in self._cuts.items() if stop not in origin.gates}
             if stop.inner and self._scores:  # An inner loop starts afresh.
                 self._scores = {node: best for node, best in self._scores.items() if node.gates[-1] not in stop.inner}
             heads = {head for step in join.steps if step.route for head, via in step.route.hops if via is stop}
@@ -238,6 +241,8 @@ class Scheduler:
                 self._check_stall(step, node.stall)
             if node.needs:
                 self._check_needs(step)
+        if self._cuts:
+            self._reached[node] = len(self.finished)
         if self._any_sends:
             _collect_sends(step)
         return step
@@ -265,16 +270,16 @@ class Scheduler:
     def _cut_off(self, step: LiveStep) -> None:
         """An error edge or a skip cuts off the nodes ahead: a join that needs one of them is skipped, not failed."""
         if step.status != "degraded" and self.plan.has_needs:
-            self._cuts[step.node] = self._visits.copy()
+            self._cuts[step.node] = len(self.finished)
 
     def _excused(self) -> set[Node]:
         """The nodes that were cut off in this lap, and that nothing else has reached since."""
         excused = set()
-        for origin, visits in self._cuts.items():
+        for origin, tick in self._cuts.items():
             ahead, pending = {origin}, [origin]
             for node in pending:
                 for target in node.successors(on_error=False):
-                    unreached = visits[target.index] == self._visits[target.index]
+                    unreached = self._reached.get(target, 0) < tick
                     if unreached and target not in ahead and target not in node.returns:
                         ahead.add(target)
                         pending.append(target)
