@@ -186,7 +186,7 @@ class Database:
         cells: list[Any] = []
         for change in changes:
             if (change.position + len(change.entries)) >> POSITION_BITS:
-                raise sqlite3.DataError(f"a run has more than {1 << POSITION_BITS:,} entries")
+                raise sqlite3.DataError(f"a run has more than {(1 << POSITION_BITS) - 1:,} entries")
             for pair in enumerate(change.entries, (change.key << POSITION_BITS) + change.position):
                 cells += pair
         self._insert("log", 2, cells)

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from fanin import BadInput, BadRoute, BadWrite, GraphError, StateGraph, recorder
+from fanin import BadInput, BadRoute, BadWrite, GraphError, SQLiteStore, StateGraph, StoreError, recorder
 from kit.graphs import build
 from kit.runs import failure, returns
 
@@ -53,3 +53,26 @@ def test_subgraphs_may_be_nested_250_deep():
     assert app.run_sync({}).record()["final_state"] == {"log": ["leaf"]}
     with pytest.raises(GraphError, match="nested 250 deep"):
         build("S>sub", nodes={"sub": app}).compile()
+
+
+@pytest.mark.parametrize("what", ["run_id", "thread"])
+async def test_a_name_may_have_512_characters(what, store):
+    app = build("S>a").compile(store=store)
+    run = await app.run({}, **{what: "é" * 512})
+    assert (await app.get(run.id)).path == ["a"]
+    with pytest.raises(BadInput, match="1 to 512 characters"):
+        await app.run({}, **{what: "é" * 513})
+
+
+async def test_a_page_may_have_10000_runs(store):
+    assert not await store.runs(limit=10_000)
+    with pytest.raises(BadInput, match="10,000"):
+        await store.runs(limit=10_001)
+
+
+async def test_a_log_that_is_full_takes_no_more_and_the_run_stays_readable(monkeypatch, tmp_path):
+    monkeypatch.setattr("fanin.stores.sql.POSITION_BITS", 2)
+    async with SQLiteStore(tmp_path / "runs.db") as store:
+        app = build("S>a a>b b>c c>d").compile(store=store)
+        assert "more than 3 entries" in str(await failure(app, StoreError, run_id="r"))
+        assert (await app.get("r")).path == ["a", "b"]
