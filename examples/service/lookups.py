@@ -117,7 +117,7 @@ def serving_lookups(desk: Desk) -> Iterator[str]:
 
     In a thread uvicorn takes no signals, so the lookups still answer while the ticket service drains.
     """
-    server = uvicorn.Server(uvicorn.Config(create_lookups(desk), ws="none", log_config=None, timeout_graceful_shutdown=1))
+    server = uvicorn.Server(uvicorn.Config(create_lookups(desk), log_config=None, timeout_graceful_shutdown=1))
     # The socket listens from here on, so a request that comes before the server is up only waits.
     with socket.create_server(("127.0.0.1", 0)) as listener:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
