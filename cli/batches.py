@@ -1,15 +1,15 @@
 """What `fanin eval` and `fanin shadow` share: the progress bar, the listing of differences and the exit status."""
 
+import asyncio
 import json
 import logging
 import shutil
 import sys
 import tempfile
-from collections.abc import Awaitable, Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
 from typing import IO, Any, TypeVar
 
-import anyio
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
@@ -52,7 +52,7 @@ class Batch:
 
 
 def run_batch(
-    work: Callable[[Batch], Awaitable[AnyReport]],
+    work: Callable[[Batch], Coroutine[Any, Any, AnyReport]],
     print_report: Callable[[Console, AnyReport], None],
     *,
     word: str,
@@ -67,7 +67,7 @@ def run_batch(
         stdout = stack.enter_context(own_stdout()) if as_json else sys.stdout
         listing = stack.enter_context(tempfile.TemporaryFile("w+", encoding="ascii")) if as_json else None
         with ExitStack() as bar:
-            report = anyio.run(work, Batch(bar, word, listing))
+            report = asyncio.run(work(Batch(bar, word, listing)))
         if listing is None:
             print_report(open_console(), report)
         else:

@@ -1,9 +1,9 @@
 """`fanin copy`: move from SQLite to PostgreSQL."""
 
+import asyncio
 import dataclasses
 from typing import Annotated
 
-import anyio
 import typer
 
 from fanin import PostgresStore
@@ -33,7 +33,7 @@ def copy(
 
     if names_a_server(source):
         raise CommandError("copy takes the path of a SQLite file first, and then a PostgreSQL URL.")
-    copied = anyio.run(work)
+    copied = asyncio.run(work())
     if as_json:
         print_json(dataclasses.asdict(copied))
     else:

@@ -1,12 +1,11 @@
 """Opening the store that `--db` names."""
 
+import asyncio
 import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from typing import TypeVar
-
-import anyio
 
 from fanin import PostgresStore, SQLiteStore, Store
 
@@ -57,4 +56,4 @@ def with_store(db: str, work: Callable[[Store], Awaitable[T]]) -> T:
         async with open_store(db) as store:
             return await work(store)
 
-    return anyio.run(opened)
+    return asyncio.run(opened())

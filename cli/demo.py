@@ -1,26 +1,27 @@
 """`fanin demo`: run one ticket through the example graph, answer it if it pauses, and print what SQLite has of it."""
 
-import json
+import asyncio
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-import anyio
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from fanin import BadAnswer, Question, Run, SQLiteStore, tracing
+from fanin import BadAnswer, Question, Run, SQLiteStore, Step, tracing
 from fanin.examples.support_ticket import TYPICAL_LATENCY, Call, Desk, Fault, LocalDesk, Ticket, build_graph
+from fanin.tracing.report import wording
 
 from .database import names_a_server
 from .errors import CommandError
+from .run_text import describe_call, details
 from .terminal import open_console, plain
-from .timeline import describe_call, print_timeline, print_writes
+from .timeline import print_timeline
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,12 @@ def run_demo(
         logging.getLogger(name).addHandler(logging.NullHandler())
     exporter = tracing.configure(service_name="fanin-demo") if otlp else None
     with _store_path(db) as path:
-        first = run = anyio.run(_run, ticket, desk, path)
+        first = run = asyncio.run(_run(ticket, desk, path))
         decision = None
         if answer is not None and first.questions:
             decision = _decision(_valid_unicode(answer), first.questions[0])
-            run = anyio.run(_resume, first.questions[0], decision, desk, path)
-        stored = anyio.run(_read_back, run.id, path)
+            run = asyncio.run(_resume(first.questions[0], decision, desk, path))
+        stored = asyncio.run(_read_back(run.id, path))
 
     console = open_console()
     console.print(plain("Ticket from", "bold"), plain(f"{ticket['customer_id']}:", "bold"), plain(ticket["text"]))
@@ -80,7 +81,7 @@ def run_demo(
     _heading(console, "Timeline")
     print_timeline(console, first.steps)
     _heading(console, "Writes")
-    print_writes(console, first.steps)
+    _print_writes(console, first.steps)
     for question in first.questions:
         _print_question(console, question)
     if decision is not None:
@@ -157,8 +158,18 @@ def _heading(console: Console, title: str) -> None:
     console.print(f"\n{title}", style="bold")
 
 
-def _json(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False)
+def _print_rows(console: Console, rows: Iterable[tuple[str, list[Text]]]) -> None:
+    table = Table.grid(padding=(0, 2))
+    table.add_column(no_wrap=True, style="cyan")
+    table.add_column(overflow="fold")
+    for label, lines in rows:
+        if lines:
+            table.add_row(label, Text("\n").join(lines))
+    console.print(table)
+
+
+def _print_writes(console: Console, steps: Iterable[Step]) -> None:
+    _print_rows(console, ((step.id, [plain(*line) for line in details(step, {})]) for step in steps))
 
 
 def _print_question(console: Console, question: Question) -> None:
@@ -171,25 +182,19 @@ def _print_question(console: Console, question: Question) -> None:
         "errors": [f"{step_id}: {error}" for step_id, error in handoff.errors.items()],
         "state": [", ".join(handoff.state)],
         "actions": [", ".join(question.value["actions"])],
-        "suggested": [_json(handoff.suggestion)],
+        "suggested": [wording.value(handoff.suggestion)],
     }
-    table = Table.grid(padding=(0, 2))
-    table.add_column(no_wrap=True, style="cyan")
-    table.add_column(overflow="fold")
-    for label, lines in rows.items():
-        if lines:
-            table.add_row(label, Text("\n").join(map(plain, lines)))
-    console.print(table)
+    _print_rows(console, ((label, [*map(plain, lines)]) for label, lines in rows.items()))
 
 
 def _print_resume(console: Console, paused: Run[Ticket], resumed: Run[Ticket], decision: dict[str, str]) -> None:
     _heading(console, "Resumed")
-    console.print(plain(f"Reopened the store and answered {_json(decision)}. Only these steps ran:"))
+    console.print(plain(f"Reopened the store and answered {wording.value(decision)}. Only these steps ran:"))
     over = {step.id for step in paused.steps if step.status != "paused"}
     steps = [step for step in resumed.steps if step.id not in over]
     print_timeline(console, steps)
     console.print()
-    print_writes(console, steps)
+    _print_writes(console, steps)
     for question in resumed.questions:
         _print_question(console, question)
 

@@ -1,12 +1,12 @@
 """`fanin check` and `fanin graph`, which load a graph and run no node."""
 
+import asyncio
 import sys
 from contextlib import redirect_stdout
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated, Any
 
-import anyio
 import typer
 
 from fanin import App, GraphError
@@ -32,13 +32,13 @@ def check(
 ) -> None:
     """List every problem of a graph, with its place. No node runs and no server starts."""
     if not as_json:
-        anyio.run(_load, graph, functions, mcp)
+        asyncio.run(_load(graph, functions, mcp))
         print_line(open_console(), f"{graph} has no problems.")
         return
     problems = []
     with own_stdout() as stdout:
         try:
-            anyio.run(_load, graph, functions, mcp)
+            asyncio.run(_load(graph, functions, mcp))
         except GraphError as error:
             problems = [place._asdict() for place in getattr(error, "places", ())] or [
                 {"file": None, "line": None, "key": "", "message": problem} for problem in error.problems
@@ -66,7 +66,7 @@ def graph(
     if as_json and form:
         raise typer.BadParameter("Give --format or --json, not both.")
     with redirect_stdout(sys.stderr):  # The user's module may print.
-        shape = shape_of(anyio.run(_load, graph, functions, mcp).plan)
+        shape = shape_of(asyncio.run(_load(graph, functions, mcp)).plan)
     if as_json:
         text = json_text({"graphs": [_record(member) for member in shape]})
     elif form is Format.SVG or (form is None and output is not None and output.suffix.lower() == ".svg"):

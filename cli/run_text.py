@@ -7,7 +7,7 @@ from typing import Any
 from rich.console import Console
 from rich.text import Text
 
-from fanin import END, Step
+from fanin import END, Step, ToolCall
 from fanin.tracing.report import wording
 from fanin.tracing.report.shown import Shown
 from fanin.tracing.report.timing import is_item, whole_of
@@ -15,7 +15,7 @@ from fanin.tracing.report.timing import is_item, whole_of
 from .printing import clipped, print_line
 from .questions import print_question
 from .terminal import plain
-from .timeline import COLOURS, describe_call, print_bars
+from .timeline import COLOURS, print_bars
 
 FIRST_ITEMS = 3
 TROUBLED_ITEMS = 10
@@ -73,7 +73,8 @@ def print_step(console: Console, run: Shown, step: Step, *, full: bool) -> None:
     ]
     summary = ", ".join(fact for fact in facts if isinstance(fact, str) and fact)
     lines = [Text.assemble(plain(step.id, "bold"), "  ", plain(summary, COLOURS[step.status]))]
-    lines += (plain(f"  {line if full else clipped(line)}", style) for line, style in _details(run, step))
+    for line, style in details(step, run.chosen_values.get(step.id, {})):
+        lines.append(plain(f"  {line if full else clipped(line)}", style))
     console.print(Text("\n").join(lines), soft_wrap=True)
 
 
@@ -82,7 +83,14 @@ def print_state(console: Console, state: Mapping[str, Any]) -> None:
         print_line(console, f"{field} = {wording.value(value)}")
 
 
-def _details(run: Shown, step: Step) -> Iterator[tuple[str, str]]:
+def describe_call(call: ToolCall) -> str:
+    """One line for a tool call or an outside write."""
+    name = f"{call.tool}()" if call.idempotency_key is None else f"write {call.idempotency_key}"
+    return f"{name}: {call.status}" + (f" ({call.error})" if call.error else "")
+
+
+def details(step: Step, chosen_values: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """Its failed attempts, tool calls, error, writes and route: each a line, with its style."""
     for attempt, (error, delay) in enumerate(step.retries, 1):
         yield f"attempt {attempt} failed, then waited {wording.duration(delay)}: {error}", "yellow"
     for call in step.tool_calls:
@@ -91,7 +99,7 @@ def _details(run: Shown, step: Step) -> Iterator[tuple[str, str]]:
         yield f"error: {step.error}", "red"
     for field, value in step.writes.items():
         yield f"{field} = {wording.value(value)}", ""
-    chosen_on = ", ".join(wording.chosen_on(step.chosen_on, run.chosen_values.get(step.id, {})))
+    chosen_on = ", ".join(wording.chosen_on(step.chosen_on, chosen_values))
     if step.next or chosen_on:
         route = ", ".join("END" if node == END else node for node in step.next) or "nowhere"
         yield f"-> {route}" + (f", chosen on {chosen_on}" if chosen_on else ""), "cyan"

@@ -1,12 +1,12 @@
 """`fanin run`, `fanin resume` and `fanin fork`: run steps for real, and show what came of it."""
 
+import asyncio
 import logging
 import sys
 from collections.abc import Awaitable, Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager, contextmanager, nullcontext, redirect_stdout
 from typing import Annotated, Any
 
-import anyio
 import typer
 
 from fanin import App, FaninError, Run, RunFailed, StoreError
@@ -184,7 +184,7 @@ def _perform(
 
     with own_stdout() if record else nullcontext(sys.stdout) as stdout:
         with _safe_warnings():
-            run, view, why = anyio.run(work)
+            run, view, why = asyncio.run(work())
         with redirect_stdout(stdout):
             if record:
                 print_json(record(run, view))

@@ -6,12 +6,12 @@ import typer
 
 from fanin import RunInfo, Store
 from fanin.tracing.report import wording
-from fanin.tracing.report.shown import info_record, masked_info
+from fanin.tracing.report.shown import info_record
 
 from .database import DEFAULT_DB, with_store
 from .options import Cursor, Db, Json, Limit, OfGraph, Since, Until, WithStatus
 from .printing import print_json, print_line, print_table
-from .stored import read_redactor
+from .stored import read_listed
 from .terminal import open_console, plain
 from .timeline import COLOURS
 
@@ -32,17 +32,16 @@ def runs(
     For today's failures: fanin runs --status failed --since 24h
     """
 
-    async def listing(store: Store) -> tuple[list[RunInfo], str | None]:
+    async def listing(store: Store) -> tuple[list[tuple[RunInfo, bool]], str | None]:
         wanted = status.stored if status else None
         page = await store.runs(
             graph=graph, status=wanted, thread=thread, since=since, until=until, limit=limit, cursor=cursor
         )
-        # An id or a thread may be named after a secret.
-        return [masked_info(info, await read_redactor(store, info.id)) for info in page], page.next
+        return [await read_listed(store, info) for info in page], page.next
 
     found, following = with_store(db, listing)
     if as_json:
-        print_json({"runs": [info_record(info) for info in found], "next": following})
+        print_json({"runs": [info_record(*listed) for listed in found], "next": following})
         return
     console = open_console()
     if not found:
@@ -52,12 +51,12 @@ def runs(
         (
             info.id,
             info.graph,
-            plain(info.status, COLOURS[info.status]),
+            plain("crashed" if crashed else info.status, COLOURS[info.status]),
             wording.moment(info.created),
             wording.duration(max(0, info.updated - info.created)),
             info.thread or "",
         )
-        for info in found
+        for info, crashed in found
     ]
     print_table(console, ["RUN", "GRAPH", "STATUS", "STARTED", "TOOK", "THREAD"], rows, right=[4])
     if following:

@@ -6,12 +6,12 @@ from typing import Any
 
 import msgspec
 
-from fanin import NotFound, Run, Step, Store, StoreError
+from fanin import NotFound, Run, RunInfo, Step, Store, StoreError
 from fanin.archive import read
 from fanin.reading import Reading
 from fanin.stores.codec import Codec
 from fanin.stores.entries import Amended, Outcome
-from fanin.stores.rows import checked_name
+from fanin.stores.rows import StoredRun, checked_name
 from fanin.tracing.records import jsonable
 from fanin.tracing.redaction import Redactor
 from fanin.tracing.report.shown import Shown, masked_info, masked_question, masked_steps, with_failed_maps
@@ -26,13 +26,19 @@ async def read_run(store: Store, run_id: str) -> Reading:
     return await read(store, checked_name("run_id", run_id), None, Codec(None), {})
 
 
-async def read_redactor(store: Store, run_id: str) -> Redactor:
-    """Only a run whose graph has secrets is read. One that is damaged, or was deleted just now, has none."""
-    with suppress(NotFound, StoreError, msgspec.DecodeError):
-        stored = await store.load(run_id)
-        if stored and any(graph.secrets for graph in msgspec.msgpack.decode(stored.graph.shape, type=Shape)):
-            return (await store.get(run_id)).redactor
-    return Redactor()
+async def read_listed(store: Store, info: RunInfo) -> tuple[RunInfo, bool]:
+    """`info` masked, and whether the run has crashed. An id or a thread may be named after a secret."""
+    redactor, crashed = Redactor(), False
+    with suppress(NotFound, StoreError, msgspec.DecodeError):  # It was deleted just now, or is damaged.
+        if stored := await store.load(info.id):
+            crashed = _has_crashed(stored)
+            if any(graph.secrets for graph in msgspec.msgpack.decode(stored.graph.shape, type=Shape)):
+                redactor = (await store.get(info.id)).redactor
+    return masked_info(info, redactor), crashed
+
+
+def _has_crashed(stored: StoredRun) -> bool:
+    return stored.info.status == "running" and not stored.owned
 
 
 async def read_steps(store: Store, run_id: str) -> list[Step]:
@@ -58,7 +64,7 @@ def shown(reading: Reading) -> Shown:
     routed = [step for step in run.steps if step.chosen_on and step.status != "cancelled"]
     return Shown(
         info=masked_info(info, redactor),
-        crashed=info.status == "running" and not reading.stored.owned,
+        crashed=_has_crashed(reading.stored),
         shape=reading.shape,
         version=run.version,
         trace_id=run.trace_id,

@@ -1,10 +1,10 @@
 """`fanin worker`: this process takes a share of a graph's runs on Temporal."""
 
+import asyncio
 import os
 import signal
 from typing import Annotated, Any
 
-import anyio
 import typer
 
 from .errors import CommandError
@@ -41,6 +41,7 @@ def worker(
     deps: Deps = None,
 ) -> None:
     """Serve a graph's runs on Temporal, until Ctrl-C or SIGTERM. TEMPORAL_API_KEY, if set, is sent over TLS."""
+    import anyio
 
     async def serve() -> None:
         async with open_graph(graph, functions, mcp) as app, open_deps(deps) as handed:
@@ -68,7 +69,7 @@ def worker(
         from fanin import tracing
 
         tracing.configure(service_name="fanin-worker")
-    anyio.run(serve)
+    asyncio.run(serve())
 
 
 async def _connect(address: str, namespace: str) -> Any:

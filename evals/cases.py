@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 FaultKind = Literal[
@@ -75,7 +76,7 @@ class Case:
     expected_writes: Sequence[ExpectedWrite] | None = None
     checks: Sequence[Check] = ()
 
-    @property
+    @cached_property
     def idempotent(self) -> set[str]:
         """The operations that a second submit of the input must not make again."""
         return {write.operation for write in self.expected_writes or () if write.idempotent}

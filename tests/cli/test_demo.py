@@ -36,11 +36,12 @@ def test_version_is_the_installed_one():
     assert CliRunner().invoke(app, ["--version"]).output == f"fanin {version('fanin')}\n"
 
 
-def test_help_loads_neither_the_example_nor_the_exporter():
+def test_help_loads_none_of_what_only_some_commands_need():
     script = "import sys; from fanin.cli.main import app; app(['--help'], standalone_mode=False); print(*sys.modules)"
     words = set(in_new_process("-c", script).stdout.split())
     assert "fanin.cli.main" in words
-    assert not words & {"fanin.examples", "opentelemetry.sdk"}
+    assert not words & {"fanin.examples", "fanin.evals", "fanin.nodes", "fanin.tracing.drawing", "opentelemetry.sdk"}
+    assert not words & {"rich.progress", "yaml"}
 
 
 def test_demo_shows_steps_writes_snapshots_and_outcome():

@@ -185,6 +185,8 @@ def test_a_running_run_that_no_process_has_is_shown_as_crashed(db):
     with contextlib.closing(sqlite3.connect(db)) as connection, connection:
         connection.execute("UPDATE runs SET status = 'running' WHERE id = 'done'")
     assert "crashed" in fanin("show", "done").stdout
+    assert fanin("runs", "--status", "running").stdout.splitlines()[1].split()[:3] == ["done", "orders", "crashed"]
+    assert [run["crashed"] for run in as_json("runs")["runs"]] == [False, False, True]
 
 
 @pytest.mark.parametrize("words", COMMANDS, ids=lambda words: words[0])

@@ -2,16 +2,13 @@ import io
 from types import SimpleNamespace
 
 import pytest
-from rich.cells import cell_len
 from rich.console import Console
 
-from fanin.cli.timeline import print_timeline, print_writes
-from fanin.tracing.records import ToolCall
+from fanin.cli.timeline import print_timeline
 
 
 def step(step_id, started=0.0, duration=0.0, **fields):
-    defaults = {"status": "done", "attempts": 1, "retries": [], "writes": {}, "next": [], "error": None}
-    defaults["tool_calls"] = []
+    defaults = {"status": "done", "attempts": 1}
     return SimpleNamespace(id=step_id, started=started, duration=duration, **defaults | fields)
 
 
@@ -54,31 +51,3 @@ def test_paused_step_has_its_bar_and_a_running_one_does_not_move_the_axis():
 
 def test_run_whose_only_step_is_running_still_shows_it():
     assert [line.split() for line in printed(print_timeline, [step("a#1", status="running")])] == [["a#1", "running"]]
-
-
-def test_tool_calls_are_listed_without_repeating_the_error_of_a_retry():
-    calls = [
-        ToolCall("search", "failed", 0, 0, "down"),
-        ToolCall("search", "done", 0, 0),
-        ToolCall("refund", "unknown", 0, 0, "lost", "K-1"),
-    ]
-    lines = printed(print_writes, [step("a#1", tool_calls=calls, retries=[SimpleNamespace(error="down", delay=1)])])
-    assert [line.removeprefix("a#1").strip() for line in lines] == [
-        "retried after 1,000 ms: down",
-        "search(): done",
-        "write K-1: unknown (lost)",
-    ]
-
-
-def test_long_chinese_write_is_wrapped_whole():
-    lines = printed(print_writes, [step("a#1", writes={"reply": "好" * 200})])
-    assert max(map(cell_len, lines)) <= 80
-    assert "".join(lines).count("好") == 200
-
-
-def test_writes_and_errors_cannot_steer_the_terminal():
-    hostile = "[/red]\x1b[2J\x9b\ud800"
-    retry = SimpleNamespace(error=hostile, delay=1)
-    lines = printed(print_writes, [step(hostile, writes={hostile: hostile}, error=hostile, retries=[retry])], 200)
-    assert all(line.isprintable() for line in lines)
-    assert "".join(lines).count("[/red]") == 5

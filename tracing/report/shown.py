@@ -64,8 +64,7 @@ class Shown:
     def record(self) -> dict[str, Any]:
         """In strict JSON's types."""
         return {
-            **info_record(self.info),
-            "crashed": self.crashed,
+            **info_record(self.info, self.crashed),
             "version": self.version,
             "trace_id": self.trace_id,
             "error": self.error,
@@ -92,9 +91,9 @@ def with_failed_maps(steps: Iterable[Step]) -> Iterator[Step]:
         yield step
 
 
-def info_record(info: RunInfo) -> dict[str, Any]:
+def info_record(info: RunInfo, crashed: bool) -> dict[str, Any]:
     facts = jsonable(info)
-    return {"run_id": facts.pop("id"), **facts}
+    return {"run_id": facts.pop("id"), **facts, "crashed": crashed}
 
 
 def masked_info(info: RunInfo, redactor: Redactor) -> RunInfo:
