@@ -17,7 +17,7 @@ from . import channels
 from .callables import Action
 from .compiled import CompiledStateGraph
 from .savers import Saver
-from .stepping import Branch, Policies, Stepping, Wiring, body, check_fork
+from .stepping import Branch, Policies, Stepping, Wiring, check_fork
 from .types import RetryPolicy, Unsupported, refuse
 
 Schemas = TypeVarTuple("Schemas")
@@ -188,8 +188,10 @@ class StateGraph(Generic[*Schemas]):
             for source in sources:
                 wiring[source].edges.append(target)
         for source, action, targets in self._branches:
-            schema = action.schema or (nodes[source].schema if source in nodes else self.state_schema)
-            wiring[source].branches.append(Branch(action, channels.reader(schema), targets))
+            action.read = channels.reader(
+                action.schema or (nodes[source].schema if source in nodes else self.state_schema)
+            )
+            wiring[source].branches.append(Branch(action, targets))
         if not wiring[START].edges and not wiring[START].branches:
             raise InvalidGraphError(["The graph has no entry point. Add add_edge(START, first_node)."])
         for name in nodes:
@@ -213,12 +215,8 @@ class StateGraph(Generic[*Schemas]):
                 raise Unsupported(f"fanin.langgraph doesn't support timeout={timeout!r}. Pass seconds.")
             wiring.timeout = seconds(timeout)
         if isinstance(node.action, Action):
-            run = wiring.body = body(node.action, channels.reader(node.schema))
-
-            async def awaited(state: Any, ctx: fanin.Context) -> Any:
-                return await run(state, ctx)
-
-            return awaited, options
+            wiring.action, node.action.read = node.action, channels.reader(node.schema)
+            return node.action.as_node, options
         inner = node.action.app
         assert isinstance(inner.hooks, Stepping)
         stepping.wirings |= inner.hooks.wirings

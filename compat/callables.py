@@ -16,7 +16,8 @@ from fanin import Context, ItemsFailed, questions
 from fanin.blocking import outside_the_loop
 from fanin.frozen import thaw
 from fanin.functions import is_async
-from fanin.steps import LiveStep
+from fanin.schema import Values
+from fanin.steps import PLAIN, LiveStep
 from fanin.threads import in_thread
 
 from . import channels
@@ -98,6 +99,9 @@ _SUPPLIED: dict[str, Callable[[], Any]] = {"config": get_config, "runtime": get_
 class Action:
     """A function, or a LangChain runnable."""
 
+    read: Callable[[Values], Any]
+    """Makes its state. The builder sets it, once it knows the schema."""
+
     def __init__(self, fn: Any) -> None:
         self.extras: dict[str, Callable[[], Any]] = {}
         self.schema: Any = None
@@ -124,8 +128,14 @@ class Action:
             elif parameter.name == "store":
                 raise Unsupported("fanin.langgraph doesn't support a store parameter. Pass it in the context.")
 
-    def __call__(self, state: Any, ctx: Context, is_router: bool = False) -> Awaitable[Any]:
-        if self.is_async and not self.extras and "callbacks" not in ctx.deps.config:
+    async def as_node(self, state: Any, ctx: Context) -> Any:
+        step = ctx._step
+        if step.owner is None or (step.owner.sent or ())[step.position] is PLAIN:
+            return await self.start(self.read(state), ctx, ctx.deps)
+        return await self.start(dict(state) if isinstance(state, dict) else thaw(state), ctx, ctx.deps)
+
+    def start(self, state: Any, ctx: Context, call: Invocation, is_router: bool = False) -> Awaitable[Any]:
+        if self.is_async and not self.extras and "callbacks" not in call.config:
             return self.fn(state)  # type: ignore[no-any-return]
         return self._call(state, ctx, is_router)
 
@@ -166,8 +176,3 @@ def _resolved(annotation: Any, fn: Any) -> Any:
     except (NameError, TypeError):
         return None
     return hint if channels.is_schema(hint) else None
-
-
-def own_copy(value: Any) -> Any:
-    """A `Send`'s argument as its step gets it."""
-    return dict(value) if isinstance(value, dict) else thaw(value)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from typing import Annotated, Any
+from typing import Any
 
 from fanin import Overwrite, hints
 from fanin.fields import MISSING, Field
-from fanin.frozen import ATOMS, SETTLED, FrozenList, Watched, freeze
+from fanin.frozen import ATOMS, SETTLED
 from fanin.schema import Schema, Values
 from fanin.stores.codec import storable
 
@@ -27,29 +27,12 @@ class _Untyped(Field):
             if getattr(item, "__module__", "").startswith(("langgraph.channels", "langgraph.managed")):
                 raise Unsupported(f"fanin.langgraph doesn't support {hints.show(item)} on the field {name!r}.")
         # `[] + "text"` is an error in LangGraph too, and must not add the letters here.
-        kind = list if self.kind == "add" and isinstance(self.empty, list) else object
-        self.fits = lambda value: isinstance(value, kind)
+        self.fits = hints.test_for(list if self.kind == "add" and isinstance(self.empty, list) else Any)
         # As in LangGraph, a reducer starts from what its type gives when called, and a union gives nothing.
         if len(hints.options(self.hint)) > 1:
             self.empty = MISSING
         elif self.reducer is not None and self.container in (str, bool, tuple):
             self.empty = self.container()
-
-
-class _Messages(Field):
-    def __init__(self, name: str) -> None:
-        # By its own type, a subgraph knows that the list of a parent with another reducer may lack ids.
-        super().__init__(name, Annotated[list[messages.Message], messages.merge])
-
-    def admit(self, write: Any, watched: Watched, old: Any = None) -> Any:
-        replaces = type(write) is Overwrite
-        prepared = messages.prepare(write.value if replaces else write)
-        return Overwrite(freeze(prepared, self.name, watched)) if replaces else freeze(prepared, self.name, watched)
-
-    def reduce(self, old: Any, write: Any, watched: Watched) -> Any:
-        if type(old) is type(write) is FrozenList and messages.only_adds(old, write):
-            return FrozenList([*old, *write])
-        return super().reduce(old, write, watched)
 
 
 def is_schema(hint: Any) -> bool:
@@ -75,7 +58,7 @@ def channels(schemas: Iterable[Any]) -> Schema:
         for name, annotation in hints.field_hints(schema).items():
             field: Field = _Untyped(name, annotation)
             if name not in fields or (field.reducer and not fields[name].reducer):
-                fields[name] = _Messages(name) if messages.is_add_messages(field.reducer) else field
+                fields[name] = messages.MessagesField(name) if messages.is_add_messages(field.reducer) else field
     return Schema(fields, is_open=is_open)
 
 
@@ -126,7 +109,9 @@ def _own_overwrite(value: Any) -> Any:
 def stored_classes(schemas: Iterable[Any], schema: Schema) -> list[type]:
     """Those that the schemas name, and LangChain's messages and documents."""
     found = hints.classes(schemas) | {messages.Message}
-    if "langchain_core" in sys.modules or any(isinstance(field, _Messages) for field in schema.fields.values()):
+    if "langchain_core" in sys.modules or any(
+        isinstance(field, messages.MessagesField) for field in schema.fields.values()
+    ):
         pending = []
         if module := messages.langchain():
             # LangChain imports each class when it is first named, which may be after this.

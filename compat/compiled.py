@@ -22,6 +22,7 @@ from fanin.workers import outlast
 from . import channels
 from .callables import Invocation, current
 from .checkpoints import config_of, interrupt_of
+from .messages import merged_last
 from .savers import Saver
 from .stepping import BREAKPOINT, Shown, listed
 from .threads import Thread
@@ -138,9 +139,12 @@ class CompiledStateGraph:
     ) -> RunnableConfig:
         refuse("update_state", others)
         thread = await self._thread(config)
-        with _as_langgraph_errors():
+        try:
             checkpoint = await thread.update(channels.as_update(values), as_node, self._invocation(config))
-        return config_of(thread.name, checkpoint)
+            return config_of(thread.name, checkpoint)
+        except (RunFailed, BadInput) as error:
+            failure = _as_in_langgraph(error)
+        raise failure
 
     def update_state(
         self, config: RunnableConfig, values: Any, as_node: str | None = None, **others: Any
@@ -202,7 +206,8 @@ class CompiledStateGraph:
         elif isinstance(given := channels.as_update(given), dict) and self._inputs is not None:
             for name in given.keys() - self._inputs:
                 raise InvalidUpdateError(f"The input has {name!r}, which is not in the graph's input schema.")
-        with _as_langgraph_errors():
+        token = merged_last.set({})
+        try:
             if self.checkpointer is not None:
                 return await (await self._thread(call.config)).invoke(given, call, channel)
             if given is None or isinstance(given, Command):
@@ -212,6 +217,11 @@ class CompiledStateGraph:
             live = LiveRun(self.app, os.urandom(12).hex(), call, None)
             live.channel = channel
             return await starting.start(live, given, None, False)
+        except (RunFailed, BadInput) as error:
+            failure = _as_in_langgraph(error)
+        finally:
+            merged_last.reset(token)
+        raise failure
 
     async def _chunks(
         self, given: Any, config: Config, mode: Any, options: dict[str, Any]
@@ -275,22 +285,15 @@ def _interrupts(run: Run[Any]) -> list[Interrupt]:
     return [interrupt_of(question) for question in run.questions if question.value != BREAKPOINT]
 
 
-@contextlib.contextmanager
-def _as_langgraph_errors() -> Iterator[None]:
-    """A node's exception comes out as itself."""
-    try:
-        yield
-    except RunFailed as failure:
-        error = failure.__cause__ or failure
-        if isinstance(error, MergeError) and not isinstance(error, Conflict) and error.__cause__:
-            error = error.__cause__
-    except BadInput as refusal:
-        error = refusal
-    else:
-        return
+def _as_in_langgraph(failure: RunFailed | BadInput) -> BaseException:
+    """A node's exception comes out as itself. Raise it outside the `except`, so that it keeps its own context."""
+    error = (failure.__cause__ or failure) if isinstance(failure, RunFailed) else failure
+    if isinstance(error, MergeError) and not isinstance(error, Conflict) and error.__cause__:
+        error = error.__cause__
     if isinstance(error, BadWrite | BadInput | Conflict):
-        raise InvalidUpdateError(str(error)) from error
-    raise error
+        cause, error = error, InvalidUpdateError(str(error))
+        error.__cause__ = cause
+    return error
 
 
 def _wait(call: Coroutine[Any, Any, T]) -> T:

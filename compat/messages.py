@@ -10,14 +10,23 @@ import importlib.util
 import json
 import operator
 import uuid
+from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import cache
 from typing import Annotated, Any, TypedDict
+
+from fanin import Overwrite
+from fanin.fields import Field
+from fanin.frozen import FrozenList, Watched, freeze
+from fanin.reducers import Several
 
 from .types import refuse
 
 REMOVE_ALL_MESSAGES = "__remove_all__"
 _ID = operator.attrgetter("id")
+
+merged_last: ContextVar[dict[Field, tuple[Any, Any]]] = ContextVar("fanin.langgraph.messages")
+"""During a run: the list that each field of messages has last made, and the ids in it."""
 
 _TYPES = {"user": "human", "assistant": "ai", "developer": "system"}
 _TYPES |= {name: name for name in ("human", "ai", "system", "tool", "function", "remove")}
@@ -51,26 +60,48 @@ def prepare(write: Any) -> list[Any]:
     return prepared
 
 
-def only_adds(old: list[Any], new: list[Any]) -> bool:
-    """Whether `merge` would put one of LangChain's messages at the end."""
-    return len(new) == 1 and new[0].type != "remove" and new[0].id not in map(_ID, old)
-
-
-def merge(old: list[Any], *writes: list[Any]) -> list[Any]:
-    """A message replaces the one with its id, or is added. One of the type "remove" deletes it, at its write's end."""
+def merge(old: list[Any], new: list[Any]) -> list[Any]:
+    """A message replaces the one with its id, or is added. One of the type "remove" deletes it, at the write's end."""
     merged = dict(zip(map(_ID, old), old, strict=True))
-    for write in writes:
-        for message in write:
-            if message.type != "remove" or message.id in merged:
-                merged[message.id] = message
-            elif message.id == REMOVE_ALL_MESSAGES:
-                merged.clear()
-            else:
-                raise ValueError(f"There is no message with the id {message.id!r} to remove.")
-        for message in write:
-            if message.type == "remove" and message is merged.get(key := message.id):
-                del merged[key]
+    for message in new:
+        if message.type != "remove" or message.id in merged:
+            merged[message.id] = message
+        elif message.id == REMOVE_ALL_MESSAGES:
+            merged.clear()
+        else:
+            raise ValueError(f"There is no message with the id {message.id!r} to remove.")
+    for message in new:
+        if message.type == "remove" and message is merged.get(key := message.id):
+            del merged[key]
     return list(merged.values())
+
+
+class MessagesField(Field):
+    def __init__(self, name: str) -> None:
+        # By its own type, a subgraph knows that the list of a parent with another reducer may lack ids.
+        super().__init__(name, Annotated[list[Message], merge])
+
+    def admit(self, write: Any, watched: Watched, old: Any = None) -> Any:
+        if type(write) is Overwrite:
+            return Overwrite(self.admit(write.value, watched))
+        return freeze(prepare(write), self.name, watched)
+
+    def reduce(self, old: Any, write: Any, watched: Watched) -> Any:
+        """Messages that are all new go to the end, with no look at the others."""
+        latest = merged_last.get({})
+        known, ids = latest.pop(self, (None, ()))
+        writes = write.writes if type(write) is Several else (write,)
+        if type(writes[0]) is Overwrite:
+            return super().reduce(old, write, watched)
+        new, ids = FrozenList(old), ids if known is old else set(map(_ID, old))
+        for messages in writes:
+            for message in messages:
+                if message.id in ids or message.type == "remove":
+                    return super().reduce(old, write, watched)
+                ids.add(message.id)
+            list.extend(new, messages)
+        latest[self] = new, ids
+        return new
 
 
 def add_messages(left: Any, right: Any, *, format: None = None) -> list[Any]:

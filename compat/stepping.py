@@ -8,9 +8,10 @@ from __future__ import annotations
 import asyncio
 import dataclasses
 import random
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import fanin
@@ -19,21 +20,21 @@ from fanin.errors import UNCATCHABLE, nearest
 from fanin.hooks import Proceed
 from fanin.jumps import FIX
 from fanin.plan import Plan
-from fanin.schema import Values
-from fanin.steps import PLAIN
+from fanin.schema import Values, Writes
 from fanin.subgraphs import HandedBack
 
-from .callables import Action, Invocation, current, own_copy
+from .callables import Action, Invocation, current
 from .channels import as_update
 from .types import Command, GraphRecursionError, NodeTimeoutError, ParentCommand, RetryPolicy, refuse
 
 BREAKPOINT = "__breakpoint__"
 """The value of the question by which a run pauses before a node."""
 
+_ZEROS = repeat(0)
+
 
 class Branch(NamedTuple):
     action: Action
-    read: Callable[[Values], Any]
     targets: dict[Any, str] | None
 
 
@@ -43,7 +44,7 @@ class Wiring:
 
     edges: list[str] = field(default_factory=list)
     branches: list[Branch] = field(default_factory=list)
-    body: Callable[[Any, Context], Awaitable[Any]] | None = None
+    action: Action | None = None
     """None for a subgraph."""
     timeout: float | None = None
     before: bool = False
@@ -62,15 +63,6 @@ class Rerouted(NamedTuple):
     """What a stand-in gives to lead to just these targets."""
 
     goto: list[Any]
-
-
-def body(action: Action, read: Callable[[Values], Any]) -> Callable[[Any, Context], Awaitable[Any]]:
-    def run(state: Any, ctx: Context) -> Awaitable[Any]:
-        step = ctx._step
-        sent = step.owner is not None and (step.owner.sent or ())[step.position] is not PLAIN
-        return action(own_copy(state) if sent else read(state), ctx)
-
-    return run
 
 
 def check_fork(source: str, targets: Iterable[str], wiring: dict[str, Wiring]) -> None:
@@ -93,12 +85,12 @@ class Stepping(Hooks):
 
     async def attempt(self, ctx: Context, proceed: Proceed) -> Any:
         step, execution = ctx._step, ctx._execution
-        call: Invocation = ctx.deps
+        call: Invocation = execution.run.deps
         wiring = self.wirings[execution.plan]
         own, is_top = wiring[step.node.name], execution.outer is None
         token = current.set(ctx)
         try:
-            if is_top and step.node.name in call.stand_ins and not step.parents[0].parents:
+            if call.stand_ins and is_top and step.node.name in call.stand_ins and not step.parents[0].parents:
                 result = call.stand_ins.pop(step.node.name)
                 if isinstance(result, Rerouted):
                     return fanin.Command(goto=result.goto)
@@ -106,14 +98,22 @@ class Stepping(Hooks):
                 if call.modes and is_top and step.values is not call.shown:
                     call.shown = step.values
                     ctx.emit(Shown(step.values))
-                self._may_start(ctx, call, wiring)
+                whole, depths = step.owner or step, call.depths
+                if (depth := depths.get(whole)) is None:
+                    depth = depths[whole] = 1 + max(map(depths.get, whole.parents, _ZEROS))
+                if depth > call.recursion_limit:
+                    raise GraphRecursionError(
+                        f"The run reached its recursion_limit of {call.recursion_limit} at {ctx.node!r}."
+                    )
+                if execution.recorder is not None and _is_breakpoint(ctx, call, wiring):
+                    questions.ask(ctx, BREAKPOINT)
                 try:
                     if own.timeout or call.slots:
                         result = await _limited(ctx, own, proceed)
-                    elif own.body is None or call.modes:
+                    elif own.action is None or call.modes or step.owner is not None:
                         result = await proceed()
                     else:  # With no stream to keep pace with, that is all that `proceed` would do.
-                        result = await own.body(step.args[0] if step.args else step.values, ctx)
+                        result = await own.action.start(own.action.read(step.values), ctx, call)
                 except ParentCommand as handed:  # From a subgraph, or from a graph that the node invoked.
                     result = handed.command
             if type(result) is dict and not own.branches:
@@ -121,25 +121,6 @@ class Stepping(Hooks):
             return await _with_route(ctx, result, wiring)
         finally:
             current.reset(token)
-
-    def _may_start(self, ctx: Context, call: Invocation, wiring: dict[str, Wiring]) -> None:
-        step, depths = ctx._step.owner or ctx._step, call.depths
-        if step not in depths:
-            parents = step.parents
-            depths[step] = 1 + (
-                depths.get(parents[0], 0) if len(parents) == 1 else max(depths.get(p, 0) for p in parents)
-            )
-        if depths[step] > call.recursion_limit:
-            raise GraphRecursionError(f"The run reached its recursion_limit of {call.recursion_limit} at {ctx.node!r}.")
-        if ctx._execution.recorder is not None:
-            before, after = (call.before, call.after) if ctx._execution.outer is None else (None, None)
-            came_from = [parent.node.name for parent in step.arrivals if parent in depths]
-            if (
-                call.halt
-                or (wiring[ctx.node].before if before is None else before == "*" or ctx.node in before)
-                or any(wiring[name].after if after is None else after == "*" or name in after for name in came_from)
-            ):
-                questions.ask(ctx, BREAKPOINT)
 
     async def start(self, state: Values, ctx: Context) -> list[Any]:
         """The router of START."""
@@ -152,6 +133,16 @@ class Stepping(Hooks):
             return await _route(ctx, Values(state), list(stand_ins), self.wirings[ctx._execution.plan])
         finally:
             current.reset(token)
+
+
+def _is_breakpoint(ctx: Context, call: Invocation, wiring: dict[str, Wiring]) -> bool:
+    before, after = (call.before, call.after) if ctx._execution.outer is None else (None, None)
+    came_from = [parent.node.name for parent in (ctx._step.owner or ctx._step).arrivals if parent in call.depths]
+    return (
+        call.halt
+        or (wiring[ctx.node].before if before is None else before == "*" or ctx.node in before)
+        or any(wiring[name].after if after is None else after == "*" or name in after for name in came_from)
+    )
 
 
 async def _limited(ctx: Context, own: Wiring, proceed: Proceed) -> Any:
@@ -174,19 +165,21 @@ async def _limited(ctx: Context, own: Wiring, proceed: Proceed) -> Any:
 
 
 async def _with_route(ctx: Context, result: Any, wiring: dict[str, Wiring]) -> Any:
+    """Writes are checked here and not again, so that the routers see the very ids of the messages that are saved."""
     execution, values = ctx._execution, ctx._step.values
     goto: list[Any] = []
     if type(result) is dict:
-        update = HandedBack(execution.schema.check(as_update(result), values, execution.watched))
+        writes = execution.schema.check(as_update(result), values, execution.watched)
     else:
         updates, goto = _taken_apart(result)
-        update = _one_update(ctx, updates)
-    if not wiring[ctx._step.node.name].branches:
-        return fanin.Command(update=update, goto=await _route(ctx, values, goto, wiring)) if goto else update  # type: ignore[arg-type]
-    after = execution.schema.apply(values, update.writes, execution.watched)
-    goto = await _route(ctx, after, goto, wiring)
-    execution.scheduler.merged_early = update.writes, after  # type: ignore[attr-defined]
-    return fanin.Command(update=update, goto=goto)  # type: ignore[arg-type]
+        writes = _one_update(ctx, updates)
+    update: Any = HandedBack(writes)
+    if wiring[ctx._step.node.name].branches:
+        values = execution.schema.apply(values, writes, execution.watched)
+        execution.scheduler.merged_early = writes, values  # type: ignore[attr-defined]
+    elif not goto:
+        return update
+    return fanin.Command(update=update, goto=await _route(ctx, values, goto, wiring))
 
 
 def _taken_apart(result: Any) -> tuple[list[Any], list[Any]]:
@@ -207,38 +200,33 @@ def _taken_apart(result: Any) -> tuple[list[Any], list[Any]]:
     return updates, goto
 
 
-def _one_update(ctx: Context, updates: list[Any]) -> HandedBack:
-    """Checked here and not again, so that the routers see the very ids of the messages that are committed."""
+def _one_update(ctx: Context, updates: list[Any]) -> Writes:
     execution, step = ctx._execution, ctx._step
     checked = []
     for update in map(as_update, updates):
-        if not isinstance(update, dict | HandedBack):
+        if isinstance(update, HandedBack):
+            checked.append(update.writes)
+        elif isinstance(update, dict):
+            checked.append(execution.schema.check(update, step.values, execution.watched))
+        else:
             raise fanin.BadWrite(f"returned a {type(update).__name__}. Return a dict of writes, a Command or None.")
-        checked.append(
-            update.writes
-            if isinstance(update, HandedBack)
-            else execution.schema.check(update, step.values, execution.watched)
-        )
     if len(checked) == 1:
-        return HandedBack(checked[0])
-    return HandedBack(
-        history.combine(execution.schema, [dataclasses.replace(step, writes=writes) for writes in checked])
-    )
+        return checked[0]
+    return history.combine(execution.schema, [dataclasses.replace(step, writes=writes) for writes in checked])
 
 
 async def _route(ctx: Context, values: Values, goto: list[Any], wiring: dict[str, Wiring]) -> list[Any]:
     own = wiring[ctx._step.node.name]
-    legs = [*own.edges, *goto]
-    for branch in own.branches:
-        for choice in listed(await branch.action(branch.read(values), ctx, is_router=True)):
-            if isinstance(choice, Send) or branch.targets is None:
+    legs = own.edges + goto
+    for router, targets in own.branches:
+        chosen = await router.start(router.read(values), ctx, ctx._execution.run.deps, is_router=True)
+        for choice in (chosen,) if type(chosen) is str else listed(chosen):
+            if targets is None or type(choice) is Send:
                 legs.append(choice)
-            elif choice in branch.targets:
-                legs.append(branch.targets[choice])
+            elif choice in targets:
+                legs.append(targets[choice])
             else:
-                raise BadRoute(
-                    f"The router of {ctx.node!r} chose none of its targets. {nearest(choice, branch.targets)}"
-                )
+                raise BadRoute(f"The router of {ctx.node!r} chose none of its targets. {nearest(choice, targets)}")
     if len(legs) > 1:
         check_fork(ctx.node, map(node_of, legs), wiring)
     return legs or [END]
@@ -254,8 +242,6 @@ def _is_command(value: Any) -> bool:
 
 def listed(choice: Any) -> list[Any]:
     """Targets, with LangGraph's own `Send`s turned into ours."""
-    if type(choice) is str:
-        return [choice]
     choices = choice if isinstance(choice, list | tuple) else [choice]
     return [one if type(one) is Send or type(one).__name__ != "Send" else _own_send(one) for one in choices]
 

@@ -53,6 +53,31 @@ def test_a_subgraph_keeps_the_messages_of_a_parent_that_gave_them_no_ids(agree):
     assert agree(program) == ["a", "b", "c", "d"]
 
 
+@pytest.mark.parametrize("parallel", [False, True])
+def test_adding_a_message_takes_no_look_at_the_earlier_ones(monkeypatch, parallel):
+    def route(state):
+        return ours.END if state["messages"][99:] else [ours.Send("say", {})] * 100 if parallel else "say"
+
+    looks = []
+    monkeypatch.setattr(messages, "_ID", lambda message: looks.append(message) or message.id)
+    graph = ours.StateGraph(ours.MessagesState).add_node("say", lambda state: {"messages": "more"})
+    graph.add_conditional_edges(ours.START, route).add_edge("say", "next").add_node("next", lambda state: None)
+    assert len(graph.add_conditional_edges("next", route).compile().invoke({"messages": "hi"})["messages"]) >= 100
+    assert len(looks) < 10
+
+
+def test_each_branch_replaces_the_messages_that_it_has_seen():
+    def says(*ids):
+        return lambda state: {"messages": [AIMessage(str(len(state["messages"])), id=id) for id in ids]}
+
+    graph = ours.StateGraph(ours.MessagesState)
+    for arm, first in ("a", "x"), ("b", "y"):
+        graph.add_sequence([(arm, says(first)), (f"{arm}2", says(first)), (f"{arm}3", says(arm))])
+        graph.add_edge(ours.START, arm)
+    result = graph.compile().invoke({"messages": []})["messages"]
+    assert [message.id + message.content for message in result] == ["x1", "a1", "y1", "b1"]
+
+
 @pytest.mark.parametrize("seed", range(30))
 def test_random_writes_merge_alike_in_turn_and_in_parallel(agree, seed):
     chance, present, laps = random.Random(seed), set(), []
