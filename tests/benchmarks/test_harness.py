@@ -10,7 +10,8 @@ from benchmarks import meters, report
 from benchmarks.__main__ import choose
 from benchmarks.cases import Case, WrongResult
 from benchmarks.harness import ROOT, Entry, Options, measure
-from benchmarks.libraries import LIBRARIES, PEERS, Library
+from benchmarks.libraries import LIBRARIES, PEERS, Library, builders
+from benchmarks.programs import PROGRAMS
 from benchmarks.rows import rows
 
 FAULTY = """
@@ -64,6 +65,24 @@ def test_fanin_and_the_floor_give_right_results_on_every_workload(tmp_path):
     expected = {name: {"fanin", "floor"} for name in names.split()} | {name: {"fanin"} for name in ours.split()}
     assert {row["name"]: set(row["best"]) for row in results["rows"]} == expected
     assert "service_x3_sqlite, fanin: p50" in done.stdout
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize("library", ["fanin", "langgraph"])
+@pytest.mark.parametrize(
+    "case",
+    [*(Case(shape, 20) for shape in (*PROGRAMS, "compile")), Case("everything", mode="sqlite", runs=2)],
+    ids=lambda case: case.name,
+)
+async def test_each_program_is_checked_and_timed(library, case, tmp_path):
+    async with meters.built(builders(LIBRARIES[library].module, case.kind)[""], case, tmp_path) as once:
+        assert await once() > 0
+
+
+@pytest.mark.parametrize(("langgraph", "met"), [(3.0, True), (2.9, False)])
+def test_a_target_against_langgraph_ignores_a_faster_peer(langgraph, met):
+    entries = [Entry("fanin", value=1.0), Entry("burr", value=0.5), Entry("langgraph", value=langgraph)]
+    assert report.judge(row_named("edit1000"), ["fanin", *PEERS], entries)["met"] is met
 
 
 @pytest.mark.anyio
