@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import timedelta
 from typing import Any, Generic, Self, TypeVarTuple
 
@@ -74,17 +74,15 @@ class StateGraph(Generic[*Schemas]):
             action, node = node, getattr(node, "__name__", None) or getattr(node, "name", None) or type(node).__name__
         if node in self.nodes or node in (START, END):
             raise InvalidGraphError([f"The name {node!r} is already taken."])
-        options = {"retry_policy": retry_policy, "error_handler": error_handler, "timeout": timeout}
-        self.nodes[node] = self._node(action, input_schema, options, destinations)
-        self.nodes[node].defer = defer
+        options = _given(retry_policy=retry_policy, error_handler=error_handler, timeout=timeout)
+        self.nodes[node] = replace(self._node(action, input_schema, options, destinations), defer=defer)
         return self
 
     def set_node_defaults(
         self, *, retry_policy: Any = None, error_handler: Any = None, timeout: Any = None, **others: Any
     ) -> Self:
         refuse("set_node_defaults", others)
-        given = {"retry_policy": retry_policy, "error_handler": error_handler, "timeout": timeout}
-        self._defaults |= {name: value for name, value in given.items() if value is not None}
+        self._defaults |= _given(retry_policy=retry_policy, error_handler=error_handler, timeout=timeout)
         return self
 
     def add_edge(self, start_key: str | Sequence[str], end_key: str) -> Self:
@@ -142,10 +140,7 @@ class StateGraph(Generic[*Schemas]):
         declared = Declared(schema, name or "LangGraph", {}, None, None, None, loose=list(nodes))
         declared.deferred = {name for name, node in nodes.items() if node.defer}
         # LangGraph merges parallel writes in the order of the nodes' names.
-        for node_name in sorted(nodes):
-            declared.nodes.append(
-                (node_name, *self._declare(node_name, nodes[node_name], wiring[node_name], stepping), False)
-            )
+        declared.nodes = [(key, *self._declare(key, nodes[key], wiring[key], stepping), False) for key in sorted(nodes)]
         declared.edges = [(sources, target) for sources, target in self._edges if sources != [START]]
         declared.edges += [([name], END) for name in nodes if not wiring[name].edges]
         declared.routers = [(START, stepping.start, [*wiring[START].edges, *_targets(wiring[START]), END])]
@@ -169,9 +164,8 @@ class StateGraph(Generic[*Schemas]):
     def _with_handlers(self) -> dict[str, _Node]:
         nodes = {}
         for name, node in self.nodes.items():
-            options = self._defaults | {key: value for key, value in node.options.items() if value is not None}
-            nodes[name] = _Node(node.action, node.schema, options, node.targets, node.defer)
-            if handler := options.get("error_handler"):
+            nodes[name] = replace(node, options=self._defaults | node.options)
+            if handler := nodes[name].options.get("error_handler"):
                 nodes[f"__error_handler__{name}"] = self._node(handler, None, {}, None)
         return nodes
 
@@ -224,6 +218,10 @@ class StateGraph(Generic[*Schemas]):
         if shared is not None:
             options["reads"] = [field for field in shared if own is None or field in own]
         return inner.plan, options
+
+
+def _given(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
 
 
 def _declared_by(fn: Any) -> list[str]:

@@ -6,12 +6,11 @@ import asyncio
 import contextlib
 import dataclasses
 import os
-from collections.abc import AsyncGenerator, Coroutine, Iterator, Sequence
+from collections.abc import AsyncGenerator, Iterator, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from fanin import App, BadInput, BadWrite, Conflict, MergeError, Run, RunFailed, hints, starting
-from fanin.blocking import block_on, outside_the_loop, run_on
 from fanin.events import Emitted, StepEnded
 from fanin.frozen import thaw
 from fanin.lifecycle import LiveRun
@@ -20,6 +19,7 @@ from fanin.streaming import Channel
 from fanin.workers import outlast
 
 from . import channels
+from .blocking import iterate, wait
 from .callables import Invocation, current
 from .checkpoints import config_of, interrupt_of
 from .messages import merged_last
@@ -40,7 +40,6 @@ from .types import (
 if TYPE_CHECKING:
     from .builder import StateGraph
 
-T = TypeVar("T")
 Config = RunnableConfig | None
 
 _CONFIG = {"configurable", "recursion_limit", "max_concurrency", "tags", "metadata", "run_name", "callbacks"}
@@ -65,7 +64,7 @@ class CompiledStateGraph:
         return self._output(run._final, _interrupts(run))
 
     def invoke(self, input: Any, config: Config = None, **options: Any) -> Any:
-        return _wait(self.ainvoke(input, config, _blocking=True, **options))
+        return wait(self.ainvoke(input, config, _blocking=True, **options))
 
     async def abatch(
         self,
@@ -91,7 +90,7 @@ class CompiledStateGraph:
         return results
 
     def batch(self, inputs: Sequence[Any], config: Config | Sequence[Config] = None, **options: Any) -> list[Any]:
-        return _wait(self.abatch(inputs, config, **options))
+        return wait(self.abatch(inputs, config, **options))
 
     async def astream(
         self, input: Any, config: Config = None, *, stream_mode: str | Sequence[str] | None = None, **options: Any
@@ -104,7 +103,7 @@ class CompiledStateGraph:
     def stream(
         self, input: Any, config: Config = None, *, stream_mode: str | Sequence[str] | None = None, **options: Any
     ) -> Iterator[Any]:
-        for chunks in _iterate(self._chunks(input, config, stream_mode, options)):
+        for chunks in iterate(self._chunks(input, config, stream_mode, options)):
             yield from chunks
 
     async def aget_state(self, config: RunnableConfig, **others: Any) -> StateSnapshot:
@@ -115,7 +114,7 @@ class CompiledStateGraph:
         return head[0].snapshot(head[1])
 
     def get_state(self, config: RunnableConfig, **others: Any) -> StateSnapshot:
-        return _wait(self.aget_state(config, **others))
+        return wait(self.aget_state(config, **others))
 
     async def aget_state_history(
         self, config: RunnableConfig, *, before: Config = None, limit: int | None = None, **others: Any
@@ -132,7 +131,7 @@ class CompiledStateGraph:
                 return
 
     def get_state_history(self, config: RunnableConfig, **options: Any) -> Iterator[StateSnapshot]:
-        return _iterate(self.aget_state_history(config, **options))
+        return iterate(self.aget_state_history(config, **options))
 
     async def aupdate_state(
         self, config: RunnableConfig, values: Any, as_node: str | None = None, **others: Any
@@ -149,7 +148,7 @@ class CompiledStateGraph:
     def update_state(
         self, config: RunnableConfig, values: Any, as_node: str | None = None, **others: Any
     ) -> RunnableConfig:
-        return _wait(self.aupdate_state(config, values, as_node, **others))
+        return wait(self.aupdate_state(config, values, as_node, **others))
 
     def get_graph(self, **others: Any) -> SimpleNamespace:
         """Has `draw_mermaid()`."""
@@ -294,32 +293,3 @@ def _as_in_langgraph(failure: RunFailed | BadInput) -> BaseException:
         cause, error = error, InvalidUpdateError(str(error))
         error.__cause__ = cause
     return error
-
-
-def _wait(call: Coroutine[Any, Any, T]) -> T:
-    """As in LangGraph, a sync call works inside an event loop too, and blocks it."""
-    with outside_the_loop():
-        return block_on(call, "")
-
-
-def _iterate(items: AsyncGenerator[T, None]) -> Iterator[T]:
-    """On a loop of its own, which stands still while the reader has the turn."""
-    loop, done = asyncio.new_event_loop(), object()
-
-    async def following() -> Any:
-        return await anext(items, done)
-
-    async def close() -> None:
-        await items.aclose()
-        await loop.shutdown_asyncgens()
-
-    try:
-        while True:
-            with outside_the_loop():
-                item = run_on(loop, following())
-            if item is done:
-                return
-            yield item
-    finally:
-        with outside_the_loop(), contextlib.closing(loop):
-            run_on(loop, close())

@@ -11,8 +11,8 @@ from collections.abc import AsyncIterator, Iterator
 from typing import Any, Self
 
 from fanin import MemoryStore, NotFound, SQLiteStore, Store, StoreError
-from fanin.blocking import block_on, outside_the_loop
 
+from .blocking import wait
 from .types import refuse
 
 _PATH = "SELECT file FROM pragma_database_list WHERE name = 'main'"
@@ -35,8 +35,7 @@ class Saver:
         return self._store
 
     def delete_thread(self, thread_id: Any) -> None:
-        with outside_the_loop():
-            block_on(self.adelete_thread(thread_id), "")
+        wait(self.adelete_thread(thread_id))
 
     async def adelete_thread(self, thread_id: Any) -> None:
         with contextlib.suppress(NotFound):
@@ -53,19 +52,13 @@ class Saver:
         if path in ("", ":memory:"):
             return MemoryStore()
         try:
-            with outside_the_loop():
-                store = SQLiteStore(path).__enter__()
+            store = wait(SQLiteStore(path).__aenter__())
         except StoreError as error:
             if "not a fanin store" not in str(error):
                 raise
             raise StoreError(f"{error} Threads that LangGraph saved cannot be read here.") from None
-        self._closing = weakref.finalize(self, _close, store)
+        self._closing = weakref.finalize(self, lambda: wait(store.__aexit__()))
         return store
-
-
-def _close(store: SQLiteStore) -> None:
-    with outside_the_loop():
-        store.__exit__()
 
 
 class InMemorySaver(Saver):

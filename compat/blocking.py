@@ -1,0 +1,38 @@
+"""The sync forms of async calls. As in LangGraph, they work inside an event loop too, and block it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import AsyncGenerator, Coroutine, Iterator
+from typing import Any, TypeVar
+
+from fanin.blocking import block_on, outside_the_loop, run_on
+
+T = TypeVar("T")
+
+
+def wait(call: Coroutine[Any, Any, T]) -> T:
+    with outside_the_loop():
+        return block_on(call, "")
+
+
+def iterate(items: AsyncGenerator[T, None]) -> Iterator[T]:
+    """On a loop of its own, which stands still while the reader has the turn."""
+    done = object()
+
+    def run(call: Any) -> Any:
+        with outside_the_loop():
+            return run_on(loop, call)
+
+    with contextlib.closing(asyncio.new_event_loop()) as loop:
+        try:
+            yield from iter(lambda: run(_following(items, done)), done)
+        finally:
+            run(items.aclose())
+            run(loop.shutdown_asyncgens())
+
+
+async def _following(items: AsyncGenerator[T, None], done: object) -> object:
+    """A generator is known to the loop that runs when its first step is asked for."""
+    return await anext(items, done)
