@@ -133,8 +133,9 @@ class Executions:
                 pause = min(1.5 * pause, RAREST_LOOK)
             return task.result()
         finally:
-            if task.cancel():
-                await outlast([task])
+            task.cancel()
+            await outlast([task])
+            task.cancelled() or task.exception()  # The SDK turns the cancel of an update into an error.
 
     async def _stuck(self, execution: str | None) -> HostError:
         reason, frames = "They gave no answer in time.", ""

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from datetime import timedelta
 
 from temporalio import workflow
-from temporalio.client import Client, WithStartWorkflowOperation, WorkflowUpdateFailedError
+from temporalio.client import Client, WithStartWorkflowOperation
 from temporalio.common import WorkflowIDConflictPolicy
-from temporalio.service import RPCError
+from temporalio.exceptions import TemporalError
 from temporalio.worker import Worker
 
 from fanin.stores.rows import Intention, Settlement
@@ -129,6 +129,8 @@ async def _update(client: Client, key: str, name: str, write: Write) -> Write:
         found: Write = await client.execute_update_with_start_workflow(
             name, write, start_workflow_operation=start, result_type=Write
         )
-    except (RPCError, WorkflowUpdateFailedError) as error:
+    except TemporalError as error:
+        if isinstance(error.__cause__, asyncio.CancelledError):  # The SDK turns the cancel of an update into an error.
+            raise asyncio.CancelledError from None
         raise HostError(f"Temporal did not commit the state of an outside write: {error}") from error
     return found

@@ -12,7 +12,8 @@ from temporalio.converter import DataConverter, PayloadCodec, WithSerializationC
 
 from fanin import BadAnswer, BadInput, CannotResume, KeyReused, NotFound, QuestionExpired, RunBusy, RunFailed
 from fanin.nodes import Rejected, write
-from fanin.temporal import Client, HostError, Worker
+from fanin.stores.rows import Intention
+from fanin.temporal import Client, HostError, Worker, keys
 from kit.graphs import build
 from kit.temporal import forever, histories, hosting
 
@@ -204,6 +205,17 @@ async def test_with_a_payload_codec_no_history_shows_a_value_or_an_error(address
     events = [event for history in await histories(sealed, "graph", run.id) for event in history.events]
     assert events[-1].workflow_execution_failed_event_attributes.failure.message == "ValueError at a#1"
     assert not any(b"sesame" in event.SerializeToString() for event in events)
+
+
+async def test_cancel_of_a_call_that_waits_for_an_update_stays_a_cancel(temporal, monkeypatch):
+    app = build("S>a", nodes={"a": lambda state, ctx: ctx.ask("?")}).compile()
+    async with hosting(temporal, app) as client:
+        run = await client.run({})
+    monkeypatch.setattr(keys, "QUEUE", "unserved.keys")
+    for call in client.resume(run.id, answer=1), keys.commit(temporal, Intention(run.id, "digest", "step")):
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(0.3):
+                await call
 
 
 async def test_unknown_namespace_is_not_an_unknown_run(address):
