@@ -117,7 +117,8 @@ class Driver(Execution):
                 result = await self._attempt(step, graph, timer.began)
                 break
             except Suspended:
-                timers[name] = timer
+                if self.run.draining:  # Otherwise it waits for an answer, which no timeout counts.
+                    timers[name] = timer
                 raise
             except Exception as error:
                 self.check_going(step)

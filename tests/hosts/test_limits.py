@@ -10,6 +10,7 @@ from temporalio.api.enums.v1 import EventType
 
 from fanin import END, Retry, RunFailed, Wait
 from fanin.temporal import HostError, TooLarge, replay
+from fanin.temporal.messages import unpack
 from kit.graphs import build
 from kit.temporal import both, forever, histories, hosting, server
 
@@ -93,6 +94,13 @@ async def test_grace_period_and_timeout_end_what_never_would_however_many_histor
             return (await client.run({})).state["log"]
 
     assert await asyncio.gather(*map(log_of, graphs)) == [["a", "j"], ["a", "j"], ["late"]]
+
+
+async def test_timeout_of_a_subgraph_that_waits_for_an_answer_is_not_carried_over(temporal):
+    inner = build("S>q", nodes={"q": lambda state, ctx: ctx.ask("?")}).compile()
+    run = await both(temporal, build("S>s", nodes={"s": inner}, options={"s": {"timeout": 600}}))
+    started = (await histories(temporal, "graph", run.id))[-1].events[0].workflow_execution_started_event_attributes
+    assert unpack(started.input.payloads[0].data).call.timers == {}
 
 
 async def test_attempts_of_a_subgraph_count_across_histories(temporal):
