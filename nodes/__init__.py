@@ -7,7 +7,8 @@ from .check import check
 from .conditions import ConditionError, condition
 from .decision import decision
 from .extras import MissingExtra
-from .files import GraphFileError, load
+from .files.loading import load
+from .files.problems import GraphFileError
 from .filter import filter
 from .human import human
 from .mcp import MCPServer, MCPTool, ServerLost, ToolError

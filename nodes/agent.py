@@ -6,17 +6,19 @@ again without a request or a call, and goes on from where the last attempt stopp
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fanin import BadInput, Context, NodeSpec, Retry
 
-from .answers import Answer, correction
-from .chat import Message, Reply, Requested, chat, check_reads, model_of, opening
+from .answers import Answer, answer_for, correction
+from .chat import Message, Reply, Requested, chat, opening
 from .clients import clients
 from .json_fields import Misfit, json_object
-from .model import Model, ModelError
+from .model import Model, ModelError, model_of
 from .toolbox import Toolbox, Tools
+
+MAX_TURNS = 10
 
 
 class TurnLimit(ModelError):
@@ -29,10 +31,8 @@ def agent(
     tools: Tools,
     output_fields: Sequence[str] | Mapping[str, Any],
     model: str | Model | None = None,
-    max_turns: int = 10,
-    literals: Mapping[str, Iterable[Any]] | None = None,
+    max_turns: int = MAX_TURNS,
     conditions: Sequence[str] = (),
-    reads: Sequence[str] | None = None,
 ) -> NodeSpec:
     """A task whose model may call `tools` first, in at most `max_turns` replies. The last must be the answer.
 
@@ -40,9 +40,11 @@ def agent(
     calls of one turn run in parallel, and the model is shown each result or failure. Unless `add_node` says otherwise,
     the node has 300 s for each of three attempts.
     """
+    return agent_for(answer_for("An agent", prompt, output_fields, conditions), model, tools, max_turns)
+
+
+def agent_for(answer: Answer, model: str | Model | None, tools: Tools, max_turns: int = MAX_TURNS) -> NodeSpec:
     chosen = model_of(model, "An agent")
-    answer = Answer("An agent", prompt, output_fields, literals, conditions)
-    check_reads(reads, "An agent")
     toolbox = Toolbox(tools)
     if type(max_turns) is not int or max_turns < 1:
         raise BadInput(f"An agent takes a whole number from 1 as max_turns, not {max_turns!r}.")
@@ -70,9 +72,9 @@ def agent(
 
     async def run(state: Any, *items: Any, ctx: Context) -> dict[str, Any]:
         async with clients.hold(chosen.endpoint()):  # All turns share a connection.
-            return await converse(ctx, opening(ctx, answer.instructions, state, items, reads))
+            return await converse(ctx, opening(ctx, answer.instructions, state, items))
 
-    return NodeSpec(run, writes=answer.names, timeout=300, retry=Retry(attempts=3), reads=reads)
+    return NodeSpec(run, writes=answer.names, timeout=300, retry=Retry(attempts=3))
 
 
 def _exchange(reply: Reply, results: list[str]) -> list[Message]:

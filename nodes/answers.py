@@ -4,20 +4,20 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fanin import BadInput, Retryable
 from fanin.tracing.records import jsonable
 
-from . import demands
 from .chat import Message, Reply
 from .conditions import condition
+from .demands import Demands, demands_in, literals
+from .inference import Types
 from .json_fields import JSONFields, Misfit, json_object
 from .model import ModelError
 
 _FENCED = re.compile(r"```(?:json)?\s*(?=\{)", re.IGNORECASE)
-_KINDS: dict[type, Any] = {str: str, bool: bool, int: float, float: float}
 
 
 class InvalidAnswer(ModelError, Retryable):
@@ -25,38 +25,11 @@ class InvalidAnswer(ModelError, Retryable):
 
 
 class Answer:
-    def __init__(
-        self,
-        user: str,
-        prompt: str,
-        output_fields: Sequence[str] | Mapping[str, Any],
-        literals: Mapping[str, Iterable[Any]] | None,
-        conditions: Sequence[str],
-    ) -> None:
-        if not isinstance(prompt, str) or not prompt.strip():
-            raise BadInput(f"{user} takes text as its prompt, not {prompt!r}.")
-        listed = isinstance(output_fields, Sequence | Mapping) and not isinstance(output_fields, str)
-        if not listed or not output_fields or not all(isinstance(name, str) for name in output_fields):
-            raise BadInput(f"{user} takes a list of names, or a dict of name to type, as output_fields.")
-        hints = dict(output_fields) if isinstance(output_fields, Mapping) else dict.fromkeys(output_fields, Any)
-        asked = _demands(user, conditions, hints)
-        given = {name: list(values) for name, values in (literals or {}).items()}
-        known = dict(hints)
-        for name in hints:
-            if hints[name] is Any:
-                hints[name] = demands.inferred((name,), asked, known, closed=True)
-            own = given.setdefault(name, [])
-            own += [value for value in demands.literals(name, asked) if value not in own]
-        for demand in asked:
-            if objection := demands.objection(demand, hints):
-                raise BadInput(f"{user}'s conditions cannot read its answer: {objection}")
-        # In an order that is the same in every process, so that a resume makes the same request.
-        compared = {name: sorted(given[name], key=repr) for name in hints}
-        for name, values in compared.items():
-            if hints[name] is Any:
-                hints[name] = _type_of(values)
+    """`literals` are, by field, the values that later conditions compare it with."""
+
+    def __init__(self, prompt: str, hints: Mapping[str, Any], literals: Mapping[str, Sequence[Any]]) -> None:
         self.names = tuple(hints)
-        self._fields = JSONFields(hints, f"{user}'s output_fields")
+        self._fields = JSONFields(hints, "output_fields")
         self.format = {"type": "json_schema", "json_schema": {"name": "answer", "schema": self._fields.schema}}
         lines = [
             jsonable(prompt),
@@ -67,8 +40,8 @@ class Answer:
             *(
                 f"Later steps compare {_json(name)} with {', '.join(map(_json, values))}."
                 " If you mean one of those, write it exactly so. Other values may be right too."
-                for name in hints
-                if (values := compared.get(name, []))
+                for name, values in literals.items()
+                if values
             ),
         ]
         self.instructions = "\n".join(lines)
@@ -85,12 +58,27 @@ class Answer:
         return {name: _with_integers(value, given[name]) for name, value in self._fields.read(given).items()}
 
 
-def _demands(user: str, conditions: Sequence[str], fields: Mapping[str, Any]) -> list[demands.Demand]:
+def answer_for(
+    user: str, prompt: str, output_fields: Sequence[str] | Mapping[str, Any], conditions: Sequence[str]
+) -> Answer:
+    """From the arguments of `task` or `agent`."""
+    if not isinstance(prompt, str) or not prompt.strip():
+        raise BadInput(f"{user} takes text as its prompt, not {prompt!r}.")
+    listed = isinstance(output_fields, Sequence | Mapping) and not isinstance(output_fields, str)
+    if not listed or not output_fields or not all(isinstance(name, str) for name in output_fields):
+        raise BadInput(f"{user} takes a list of names, or a dict of name to type, as output_fields.")
     if isinstance(conditions, str) or not isinstance(conditions, Sequence):
         raise BadInput(f"{user} takes a list of texts as conditions, not {conditions!r}.")
     for text in conditions:
         condition(text)  # Refuses what a decision would.
-    return [demand for text in conditions for demand in demands.demands_in(text) if demand.path[0] in fields]
+    given = dict(output_fields) if isinstance(output_fields, Mapping) else dict.fromkeys(output_fields, Any)
+    demands, known = Demands(demand for text in conditions for demand in demands_in(text)), Types(given)
+    hints = {
+        name: known.inferred((name,), [demands], closed=True) if hint is Any else hint for name, hint in given.items()
+    }
+    if objection := next(filter(None, map(Types(hints).objection, demands.all)), None):
+        raise BadInput(f"{user}'s conditions cannot read its answer: {objection}")
+    return Answer(prompt, hints, {name: literals((name,), [demands]) for name in hints})
 
 
 def _unwrapped(text: str) -> str:
@@ -122,14 +110,6 @@ def correction(reply: Reply, misfit: Misfit) -> list[Message]:
         {"role": "assistant", "content": reply["text"] or "(nothing)"},  # Some servers refuse an empty message.
         {"role": "user", "content": f"That answer is invalid: {misfit}. Answer again, with only the JSON object."},
     ]
-
-
-def _type_of(values: list[Any]) -> Any:
-    """The type that can be compared with all of `values`, if there is one."""
-    kinds = {_KINDS.get(type(value), Any) for value in values if value is not None}
-    if len(kinds) != 1 or Any in kinds:
-        return Any
-    return kinds.pop() | None if None in values else kinds.pop()
 
 
 def _json(value: Any) -> str:

@@ -7,17 +7,16 @@ later attempt that would send the same request gets the reply again, for nothing
 from __future__ import annotations
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from opentelemetry import trace
 
-from fanin import BadInput, Context, Retryable
+from fanin import Context, Retryable
 from fanin.tracing.records import jsonable
 
 from .clients import clients
-from .extras import require
 from .model import Model, ModelError
 from .views import seen
 
@@ -52,29 +51,13 @@ class Reply(TypedDict):
     finish: str
 
 
-def model_of(model: str | Model | None, user: str) -> Model:
-    require("openai.resources.chat", "llm", user)
-    if model is not None and not isinstance(model, str | Model):
-        raise BadInput(f"{user} takes a name or a Model as model, not {model!r}.")
-    return model if isinstance(model, Model) else Model(model)
-
-
-def check_reads(reads: Sequence[str] | None, user: str) -> None:
-    if reads is None:
-        return
-    if isinstance(reads, str) or not isinstance(reads, Sequence) or not all(isinstance(name, str) for name in reads):
-        raise BadInput(f"{user} takes a list of fields as reads, not {reads!r}.")
-
-
-def opening(
-    ctx: Context, instructions: str, state: Any, items: tuple[Any, ...], reads: Sequence[str] | None
-) -> list[Message]:
+def opening(ctx: Context, instructions: str, state: Any, items: tuple[Any, ...]) -> list[Message]:
     """The state is data in a message of its own, and never part of the prompt."""
     data = seen(state)
-    if reads is not None and isinstance(data, Mapping):
-        data = {name: data[name] for name in reads if name in data}  # A check's review is given all that it sees.
-        if reads and not data:
-            names = ", ".join(map(repr, reads))
+    if ctx.reads is not None and isinstance(data, Mapping):
+        data = {name: data[name] for name in ctx.reads if name in data}  # The engine doesn't narrow a Send's argument.
+        if ctx.reads and not data:
+            names = ", ".join(map(repr, sorted(ctx.reads)))
             raise ModelError(f"{ctx.node!r} sent no request: the state has none of the fields that it reads, {names}.")
     if items:
         data = {"state": data, "item": items[0]}

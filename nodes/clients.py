@@ -9,6 +9,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import functools
+import os
 import re
 import ssl
 from collections.abc import AsyncIterator
@@ -28,6 +29,8 @@ NO_KEY = "none"
 class Endpoint:
     base_url: str
     api_key: str = field(repr=False)
+    foreign: bool
+    """Whether it is another address than the one that the OPENAI_ variables are meant for."""
 
     def without_key(self, value: Any) -> Any:
         """Text or JSON from the server, which may echo the key."""
@@ -89,10 +92,16 @@ class Clients:
 def _open(endpoint: Endpoint) -> AsyncOpenAI:
     import openai
 
+    headers: dict[str, Any] = {}
+    if endpoint.foreign:  # The SDK sends what the environment has to any address.
+        custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
+        headers = dict.fromkeys(["OpenAI-Organization", "OpenAI-Project", *custom], openai.omit)
+        headers["Authorization"] = f"Bearer {endpoint.api_key}"
     # Retries and timeouts are the node's. The SDK's own would multiply the first and cap the second, unseen.
     return openai.AsyncOpenAI(
         base_url=endpoint.base_url,
         api_key=endpoint.api_key,
+        default_headers=headers,
         max_retries=0,
         timeout=None,
         http_client=openai.DefaultAsyncHttpxClient(verify=_trust()),

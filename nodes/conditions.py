@@ -15,7 +15,8 @@ from typing import Any
 from fanin import BadInput, FaninError
 
 from . import operands
-from .operands import Absent, Unfit, nearest
+from .names import closest, nearest
+from .operands import Absent, Unfit
 
 Evaluate = Callable[[Any], Any]
 
@@ -85,19 +86,24 @@ def parse(text: str) -> ast.expr:
         raise BadInput(f"A condition may be nested {MAX_DEPTH} deep.")
     if isinstance(tree, ast.Tuple):
         raise BadInput(f"{text!r} has a stray comma, or is empty. Write numbers without commas, as in 10000.")
-    _refuse_lone_members(tree, source)
+    for node in ast.walk(tree):
+        if isinstance(node, ast.JoinedStr):
+            raise BadInput("A condition has no f-strings. Join texts with +.")
+        if isinstance(node, ast.Compare):
+            _check_comparison(node, source)
     return tree
 
 
-def _refuse_lone_members(tree: ast.expr, source: str) -> None:
-    """`a in ('xy')` looks like a list of one, but would look for `a` inside the text."""
-    lines = source.encode().splitlines(keepends=True)
-    for node in ast.walk(tree):
-        for sign, right in zip(node.ops, node.comparators, strict=True) if isinstance(node, ast.Compare) else ():
-            if isinstance(sign, ast.In | ast.NotIn) and constant(right) is not ...:
-                before = b"".join(lines[: right.lineno - 1]) + lines[right.lineno - 1][: right.col_offset]
-                if before.rstrip().endswith(b"("):
-                    raise BadInput(f"({ast.unparse(right)}) is no list. Write [{ast.unparse(right)}], or use ==.")
+def _check_comparison(node: ast.Compare, source: str) -> None:
+    # The middle of a chain is evaluated twice, so chains inside each other would double the work at each level.
+    if any(isinstance(inner, ast.Compare) for middle in node.comparators[:-1] for inner in ast.walk(middle)):
+        raise BadInput("The middle of a chain such as a < b < c cannot hold a comparison. Write a < b and b < c.")
+    for sign, right in zip(node.ops, node.comparators, strict=True):
+        # `a in ('xy')` looks like a list of one, but would look for `a` inside the text.
+        if isinstance(sign, ast.In | ast.NotIn) and constant(right) is not ...:
+            *above, line = source.encode().splitlines(keepends=True)[: right.lineno]
+            if b"".join([*above, line[: right.col_offset]]).rstrip().endswith(b"("):
+                raise BadInput(f"({ast.unparse(right)}) is no list. Write [{ast.unparse(right)}], or use ==.")
 
 
 def field_name(node: ast.expr) -> str | None:
@@ -183,7 +189,7 @@ def _named_part(holder: Any, name: str) -> Any:
     try:
         return operands.part(holder, name)
     except Absent:
-        close = operands.closest(name, map(str, operands.fields_of(holder)))
+        close = closest(name, map(str, operands.fields_of(holder)))
         raise Absent(f"there is no field {name!r}." + (f" Did you mean {close!r}?" if close else "")) from None
 
 

@@ -1,58 +1,61 @@
-"""What conditions ask of the fields that they read: to give an untyped field its type, and to refuse a wrong one."""
+"""What a condition's text asks of the fields that it reads."""
 
 from __future__ import annotations
 
 import ast
-import dataclasses
-import enum
-import functools
-import operator
-import typing
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import pairwise
-from types import GenericAlias, NoneType, UnionType
-from typing import Any, Literal, NamedTuple, get_args, get_origin
-
-from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no other.
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
 
 from .conditions import constant, field_name, parse
-from .operands import BOOLEAN, LIST, NULL, NUMBER, OBJECT, TEXT, kind, kind_of_class, nearest
+from .operands import BOOLEAN, LIST, NUMBER, OBJECT, TEXT, kind
 
-_HINTS: dict[str, Any] = {BOOLEAN: bool, NUMBER: float, TEXT: str, LIST: list, OBJECT: dict}
+Path = tuple[str, ...]
+"""A field, and the keys inside it."""
+
 _TRUTH = (BOOLEAN, LIST, OBJECT)
 _TAKEN = {"abs": (NUMBER,), "lower": (TEXT,), "text": (TEXT, NUMBER), "len": (LIST, TEXT, OBJECT)}
 _GIVEN = {"lower": TEXT, "text": TEXT, "any": BOOLEAN, "all": BOOLEAN, "exists": BOOLEAN}
 
 
 class Demand(NamedTuple):
-    path: tuple[str, ...]
-    """A field, and the keys inside it."""
+    path: Path
     kinds: tuple[str, ...]
     """Those that it may be, the likeliest first. Empty for any."""
     literals: tuple[Any, ...] = ()
     exact: bool = False
     """Whether it is asked to equal one of the literals, as opposed to lying beyond or holding one."""
-    beside: tuple[str, ...] | None = None
+    beside: Path | None = None
     """Another path, which must be of the same kind."""
     where: tuple[str | int, ...] = ()
     """Its place in a file."""
 
 
-def union(hints: Iterable[Any]) -> Any:
-    members = list(hints)
-    return Any if Any in members else functools.reduce(operator.or_, members)
+class Demands:
+    """Those of one file or one task, by path."""
+
+    def __init__(self, demands: Iterable[Demand]) -> None:
+        self.all = list(demands)
+        self._within: dict[Path, list[Demand]] = {}
+        for demand in self.all:
+            for depth in range(len(demand.path)):
+                self._within.setdefault(demand.path[: depth + 1], []).append(demand)
+
+    def within(self, path: Path) -> Sequence[Demand]:
+        """Those on `path` and on the keys inside it."""
+        return self._within.get(path, ())
 
 
-def typed_dict(name: str, fields: Mapping[str, Any], *, total: bool) -> Any:
-    make: Any = TypedDict
-    return make(name, dict(fields), total=total)
+def literals(path: Path, sources: Sequence[Demands]) -> list[Any]:
+    """What `path` is compared with, sorted so that a resume makes the same request."""
+    own = (demand for source in sources for demand in source.within(path) if demand.path == path)
+    return sorted({value for demand in own for value in demand.literals if type(value) in (str, int, float)}, key=repr)
 
 
 def demands_in(text: str, *, is_condition: bool = True) -> Iterator[Demand]:
     return _demands(parse(text), _TRUTH if is_condition else ())
 
 
-def _path(node: ast.expr) -> tuple[str, ...] | None:
+def _path(node: ast.expr) -> Path | None:
     match node:
         case ast.Attribute(holder, key) | ast.Subscript(holder, ast.Constant(str(key))) if outer := _path(holder):
             return (*outer, key)
@@ -131,118 +134,3 @@ def _side(node: ast.expr, others: Sequence[ast.expr], default: tuple[str, ...], 
         yield Demand(path, kinds, literals, exact, next(filter(None, map(_path, others)), None))
     else:
         yield from _demands(node, kinds)
-
-
-def bare(hint: Any) -> Any:
-    """Without its reducer."""
-    return get_args(hint)[0] if get_origin(hint) is typing.Annotated else hint
-
-
-def _members(hint: Any) -> list[Any]:
-    hint = bare(hint)
-    if get_origin(hint) in (typing.Union, UnionType):
-        return [member for part in get_args(hint) for member in _members(part)]
-    return [hint]
-
-
-def _values(hint: Any) -> list[Any] | None:
-    """All that fit `hint`, if they can be listed."""
-    if isinstance(hint, enum.EnumType):
-        return [member.value for member in typing.cast(Any, hint)]
-    if get_origin(hint) is Literal:
-        return [getattr(value, "value", value) for value in get_args(hint)]
-    return [None] if hint is NoneType else None
-
-
-def _kinds_of(hint: Any) -> list[str]:
-    """Empty if they are not known."""
-    kinds: list[str] = []
-    for member in _members(hint):
-        cls = get_origin(member) or member
-        if (values := _values(member)) is not None:
-            kinds += map(kind, values)
-        elif cls in (Any, object) or not isinstance(cls, type) or cls.__module__ == "collections.abc":
-            return []
-        else:
-            kinds.append(kind_of_class(cls))
-    return [found for found in dict.fromkeys(kinds) if found != NULL]
-
-
-def fields_of(hint: Any) -> dict[str, Any] | None:
-    """The hints of a TypedDict, a dataclass or a pydantic model."""
-    if hasattr(hint, "model_fields"):
-        return {name: field.annotation for name, field in hint.model_fields.items()}
-    if dataclasses.is_dataclass(hint) or hasattr(hint, "__required_keys__"):
-        try:
-            return typing.get_type_hints(hint)
-        except NameError:
-            pass
-    return None
-
-
-def _hint_at(path: tuple[str, ...], known: Mapping[str, Any]) -> Any:
-    """Raises LookupError for a key that its holder cannot have."""
-    hint = known.get(path[0], Any)
-    for holder, key in pairwise(path):
-        members = [member for member in _members(hint) if member is not NoneType]
-        fields = fields_of(members[0]) if len(members) == 1 else None
-        if fields is not None and key not in fields:
-            raise LookupError(f"{holder!r} has no field {key!r}. {nearest(key, fields)}")
-        if (kinds := _kinds_of(hint)) and set(kinds) <= {TEXT, NUMBER, BOOLEAN, LIST}:
-            raise LookupError(f"{holder!r} is {kinds[0]}, so it has no field {key!r}.")
-        hint = Any if fields is None else fields[key]
-    return hint
-
-
-def objection(demand: Demand, known: Mapping[str, Any]) -> str | None:
-    """Why no value of the field's type can meet `demand`."""
-    name = ".".join(demand.path)
-    try:
-        hint = _hint_at(demand.path, known)
-    except LookupError as error:
-        return str(error)
-    kinds, wanted = _kinds_of(hint), _wanted(demand, known)
-    if kinds and wanted and not set(kinds) & set(wanted):
-        return f"{name!r} is {' or '.join(kinds)}, but is used here as {wanted[0]}."
-    listed = [_values(member) for member in _members(hint)]
-    if demand.exact and None not in listed:
-        allowed = [value for values in listed for value in values or ()]
-        for literal in demand.literals:
-            if literal is not None and literal not in allowed:
-                return f"{name!r} is never {literal!r}. {nearest(str(literal), allowed)}"
-    return None
-
-
-def _wanted(demand: Demand, known: Mapping[str, Any]) -> Sequence[str]:
-    try:
-        return (demand.beside and _kinds_of(_hint_at(demand.beside, known))) or demand.kinds
-    except LookupError:
-        return demand.kinds
-
-
-def inferred(path: tuple[str, ...], demands: Sequence[Demand], known: Mapping[str, Any], closed: bool) -> Any:
-    """The type that meets every demand on `path`. Where they disagree the first wins, and `objection` names the rest.
-
-    `closed`: an object has just the keys that are read, which is how a model learns of them.
-    """
-    own = [demand for demand in demands if demand.path == path]
-    inner = [demand for demand in demands if demand.path[: len(path)] == path and demand.path != path]
-    kinds: Sequence[str] = (OBJECT,) if inner else ()
-    for wanted in filter(None, (_wanted(demand, known) for demand in own)):
-        kinds = [found for found in kinds or wanted if found in wanted] or kinds
-    if not kinds or kinds[0] not in _HINTS:
-        return Any
-    hint = _HINTS[kinds[0]]
-    if inner and closed:
-        keys = dict.fromkeys(demand.path[len(path)] for demand in inner)
-        hint = typed_dict("Object", {key: inferred((*path, key), inner, known, closed) for key in keys}, total=True)
-    elif hint is list:
-        held = {kind(value) for demand in own if not demand.exact for value in demand.literals} - {NULL}
-        hint = GenericAlias(list, _HINTS[held.pop()]) if len(held) == 1 else hint
-        hint = union([hint, str]) if TEXT in kinds else hint
-    return union([hint, NoneType]) if any(None in demand.literals for demand in own) else hint
-
-
-def literals(name: str, demands: Sequence[Demand]) -> list[Any]:
-    found = (value for demand in demands if demand.path == (name,) for value in demand.literals)
-    return list(dict.fromkeys(value for value in found if value is not None and type(value) is not bool))

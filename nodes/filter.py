@@ -13,10 +13,10 @@ from enum import Enum
 from typing import Any
 from uuid import UUID
 
-from fanin import BadInput, BadWrite, NodeSpec, Overwrite
+from fanin import BadInput, BadWrite, Context, NodeSpec, Overwrite
 from fanin.tracing.redaction import PATTERNS, mask
 
-from .operands import closest, nearest
+from .names import closest, nearest
 from .views import seen
 
 _NO_TEXT = (int, float, Decimal, UUID, date, time, timedelta, Enum, type(None))
@@ -42,8 +42,12 @@ def filter(
     if unknown := set(kinds) - PATTERNS.keys():
         raise BadInput(f"filter knows no kind {min(unknown)!r}. Choose from {', '.join(PATTERNS)}.")
     patterns = {phrase: _pattern(phrase) for phrase in phrases}
+    used = [*fields, flags] if patterns else list(fields)
 
-    async def run(state: Any) -> dict[str, Any]:
+    async def run(state: Any, ctx: Context) -> dict[str, Any]:
+        # A hidden field would pass unmasked, and hidden flags would be erased.
+        if ctx.reads is not None and (hidden := [name for name in used if name not in ctx.reads]):
+            raise BadWrite(f"is a filter that cannot see {hidden[0]!r}. Take its reads= away.", hidden[0])
         values = seen(state)
         _refuse_slips(fields, values, flags)
         texts: list[str] = []
@@ -66,7 +70,7 @@ def filter(
                 writes[flags] = Overwrite([*earlier, *found])
         return writes
 
-    return NodeSpec(run, writes=[*fields, flags] if patterns else list(fields))
+    return NodeSpec(run, writes=used)
 
 
 def _refuse_slips(fields: Collection[str], values: Mapping[str, Any], flags: str) -> None:

@@ -30,7 +30,7 @@ class JSONFields:
 
         try:
             schemas, components = msgspec.json.schema_components(hints.values(), schema_hook=describe)
-        except (TypeError, NameError) as error:
+        except (TypeError, NameError, NotImplementedError) as error:
             raise BadInput(f"{owner} has a type that a model cannot give as JSON: {error}") from error
         self.schema: dict[str, Any] = {
             "type": "object",
@@ -48,7 +48,7 @@ class JSONFields:
         for name, hint in self._hints.items():
             if name in given:
                 try:
-                    values[name] = msgspec.convert(given[name], hint, dec_hook=_as_model)
+                    values[name] = msgspec.convert(given[name], hint, str_keys=True, dec_hook=_as_model)
                 except msgspec.ValidationError as error:
                     problems.append(f"{name!r}: {error}")
         if problems:

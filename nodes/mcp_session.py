@@ -52,7 +52,10 @@ class Session:
 
     async def call(self, name: str, arguments: dict[str, Any]) -> Any:
         tool, client = await self.find(name), await self._connected()
-        result = await client.call_tool(name, arguments)
+        try:
+            result = await client.call_tool(name, arguments)
+        except (RuntimeError, ValueError) as error:  # So the SDK refuses a result that breaks its schema.
+            raise ToolError(f"The result of the tool {name!r} cannot be used: {error}") from error
         if result.is_error:  # The SDK does not raise.
             reason = " ".join(block.text for block in result.content if isinstance(block, TextContent))
             raise ToolError(f"The tool {name!r} failed: {reason}")
@@ -96,8 +99,12 @@ class Session:
         if isinstance(address.target, str):
             http = httpx2.AsyncClient(headers=address.headers, timeout=None, event_hooks={"response": [_check_status]})
             await stack.enter_async_context(http)
-            # Otherwise a network error is raised in this task, and not in the one that made the call.
-            return streamable_http_client(address.target, http_client=http, keep_open_on_network_error=True)
+            return streamable_http_client(
+                address.target,
+                http_client=http,
+                keep_open_on_network_error=True,  # Or the error is raised in this task, and not in the caller's.
+                max_sse_event_size=None,  # Or a result over 1 MB is lost, if the call was slow enough to be streamed.
+            )
         command, *words = address.target
         parameters = mcp.StdioServerParameters(command=command, args=words, env=address.env, cwd=address.cwd)
         log: Any = sys.__stderr__ or subprocess.DEVNULL  # `sys.stderr` may have been replaced by what is no file.

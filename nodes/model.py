@@ -39,8 +39,9 @@ class Model:
     """What the nodes that are given this object share.
 
     `name`, `base_url` and `api_key` default to FANIN_MODEL, OPENAI_BASE_URL and OPENAI_API_KEY, read at each request.
-    Prices are for a million tokens. Requests wait their turn under `tokens_per_minute`, and none is sent once the run
-    has spent `token_budget`. `options`, such as `temperature`, go into each request; None takes a key out of it.
+    That key goes to no other `base_url`. Prices are for a million tokens. Requests wait their turn under
+    `tokens_per_minute`, and none is sent once the run has spent `token_budget`. `options`, such as `temperature`, go
+    into each request; None takes a key out of it.
 
     Requests that overlap share connections. Inside `async with model`, those are also kept between requests.
     """
@@ -121,12 +122,15 @@ class Model:
 
     def endpoint(self) -> Endpoint:
         # There is no default address: state goes only where someone has said that it may.
-        base_url = self.base_url or os.environ.get("OPENAI_BASE_URL")
+        usual = os.environ.get("OPENAI_BASE_URL")
+        base_url = self.base_url or usual
         if not base_url:
             raise ModelError("The model has no endpoint. Give it a base_url, or set OPENAI_BASE_URL.")
         if not base_url.lower().startswith(("http://", "https://")):
             raise ModelError("The model's base_url, or OPENAI_BASE_URL, must begin with http:// or https://.")
-        return Endpoint(base_url, self._api_key or os.environ.get("OPENAI_API_KEY") or NO_KEY)
+        foreign = base_url.rstrip("/") != (usual or "https://api.openai.com/v1").rstrip("/")
+        key = self._api_key or (None if foreign else os.environ.get("OPENAI_API_KEY"))
+        return Endpoint(base_url, key or NO_KEY, foreign)
 
     @contextlib.asynccontextmanager
     async def admitted(self, ctx: Context, estimate: int) -> AsyncIterator[None]:
@@ -158,3 +162,10 @@ class Model:
         with self._lock:
             self._debt.tokens += max(0, input_tokens + output_tokens - estimate)
         return Usage(input_tokens, output_tokens, cost)
+
+
+def model_of(model: str | Model | None, user: str) -> Model:
+    require("openai.resources.chat", "llm", user)
+    if model is not None and not isinstance(model, str | Model):
+        raise BadInput(f"{user} takes a name or a Model as model, not {model!r}.")
+    return model if isinstance(model, Model) else Model(model)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
-import difflib
 import enum
 import functools
 import operator
@@ -34,24 +32,6 @@ class Unfit(Exception):
 
 class Absent(Unfit):
     """There is no such field, key or position."""
-
-
-def nearest(name: str, known: Iterable[object]) -> str:
-    """A sentence that offers the right name for a wrong one."""
-    names = [str(option) for option in known]
-    if (close := closest(name, names)) is not None:
-        return f"Did you mean {close!r}?"
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"Choose from {', '.join(map(repr, names[:12]))}{more}." if names else "There is none to choose from."
-
-
-def closest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
-    wanted, folded = name.casefold()[:100], {option.casefold()[:100]: option for option in known}
-    # Matching is slow, so among hundreds of names only the alphabetical neighbours are tried.
-    ordered = sorted(folded)
-    first = max(0, min(bisect.bisect(ordered, wanted) - 100, len(ordered) - 200))
-    matches = difflib.get_close_matches(wanted, ordered[first : first + 200], n=1, cutoff=cutoff)
-    return folded[matches[0]] if matches else None
 
 
 @functools.lru_cache(maxsize=256)
@@ -118,12 +98,18 @@ def equal(left: Any, right: Any) -> bool:
         return left is right
     left, right = _pair(left, right, "compares")
     if isinstance(left, Set) or isinstance(right, Set):
-        return all(within(item, right) for item in left) and all(within(item, left) for item in right)
+        first = next((item for item in (*left, *right) if item is not None), None)
+        return _as_set(left, first) == _as_set(right, first)
     if kind(left) == LIST:
         return len(left) == len(right) and all(map(equal, left, right))
     if kind(left) == OBJECT:
         return left.keys() == right.keys() and all(equal(item, right[key]) for key, item in left.items())
     return bool(left == right)
+
+
+def _as_set(items: Iterable[Any], like: Any) -> set[Any]:
+    members = (item if item is None else _pair(item, like, "compares")[0] for item in items)
+    return {Decimal(str(member)) if kind(member) == NUMBER else member for member in members}
 
 
 def ordering(compare: Callable[[Any, Any], Any]) -> Callable[[Any, Any], bool]:

@@ -106,6 +106,8 @@ class _Write:
             if _certainly_not_made(error):
                 return "failed", None, error
             return *await self._look_up(ctx, key), error
+        if _says_no(result):
+            return *await self._look_up(ctx, key), None
         return "confirmed", None if result is None else str(result), None
 
     async def _look_up(self, ctx: Context, key: str) -> tuple[Status, str | None]:
@@ -120,7 +122,7 @@ class _Write:
             )
             return "unknown", None
         # "Not found" proves nothing: the request may still be on its way.
-        return ("confirmed", str(found)) if found or type(found) is int else ("unknown", None)
+        return ("confirmed", str(found)) if (found or type(found) is int) and not _says_no(found) else ("unknown", None)
 
 
 def _is_outcome(name: str, value: Any) -> bool:
@@ -130,6 +132,15 @@ def _is_outcome(name: str, value: Any) -> bool:
 
 def _certainly_not_made(error: Exception) -> bool:
     """`Rejected`, or an HTTP status by which a service says that it did nothing. 408 and 409 don't say so."""
-    holders = (error, getattr(error, "response", None))
-    statuses = [getattr(holder, name, None) for holder in holders for name in ("status_code", "status")]
-    return isinstance(error, Rejected) or any(status in (400, 401, 402, 403, 404, 405, 422, 429) for status in statuses)
+    status = _http_status(error) or _http_status(getattr(error, "response", None))
+    return isinstance(error, Rejected) or status in (400, 401, 402, 403, 404, 405, 422, 429)
+
+
+def _says_no(result: Any) -> bool:
+    """False, or an HTTP error that was returned and not raised, is no id of a write."""
+    return result is False or _http_status(result) >= 300
+
+
+def _http_status(holder: Any) -> int:
+    statuses = (getattr(holder, name, None) for name in ("status_code", "status"))
+    return next((status for status in statuses if isinstance(status, int)), 0)

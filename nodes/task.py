@@ -6,15 +6,15 @@ request carries each of them with its error, and the node's `retry` bounds all t
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from fanin import Context, NodeSpec, Retry
 
-from .answers import Answer, InvalidAnswer, correction
-from .chat import chat, check_reads, model_of, opening
+from .answers import Answer, InvalidAnswer, answer_for, correction
+from .chat import chat, opening
 from .json_fields import Misfit
-from .model import Model
+from .model import Model, model_of
 
 
 def task(
@@ -22,25 +22,24 @@ def task(
     *,
     output_fields: Sequence[str] | Mapping[str, Any],
     model: str | Model | None = None,
-    literals: Mapping[str, Iterable[Any]] | None = None,
     conditions: Sequence[str] = (),
-    reads: Sequence[str] | None = None,
 ) -> NodeSpec:
     """A node that sends `prompt` and the state that it sees to a model, and writes `output_fields` from the answer.
 
     `output_fields` are names, or a mapping of name to type. `conditions` are the texts of the decisions that read them:
-    an untyped field takes its type from those, and the model is shown the values that they compare it with. `literals`
-    gives such values by field. `reads` is the node option, and fails the step if the state has none of its fields.
+    an untyped field takes its type from those, and the model is shown the values that they compare it with.
 
     The answer's text is emitted as it arrives. Unless `add_node` says otherwise, the node has 60 s for each of three
     attempts.
     """
+    return task_for(answer_for("A task", prompt, output_fields, conditions), model)
+
+
+def task_for(answer: Answer, model: str | Model | None) -> NodeSpec:
     chosen = model_of(model, "A task")
-    answer = Answer("A task", prompt, output_fields, literals, conditions)
-    check_reads(reads, "A task")
 
     async def run(state: Any, *items: Any, ctx: Context) -> dict[str, Any]:
-        messages = opening(ctx, answer.instructions, state, items, reads)
+        messages = opening(ctx, answer.instructions, state, items)
         while True:
             reply, new = await chat(ctx, chosen, messages, response_format=answer.format)
             try:
@@ -54,4 +53,4 @@ def task(
                     await ctx.emit(reply["text"])
                 return writes
 
-    return NodeSpec(run, writes=answer.names, timeout=60, retry=Retry(attempts=3), reads=reads)
+    return NodeSpec(run, writes=answer.names, timeout=60, retry=Retry(attempts=3))

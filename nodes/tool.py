@@ -39,7 +39,7 @@ def tool(
         if callable(arguments):
             given = dict(arguments(state, *items))
         else:
-            fields = _fields(state, items)
+            fields = fields_with_item(state, items)
             wanted = await _by_parameter(target, fields) if sources is None else sources
             if missing := [field for field in wanted.values() if field not in fields]:
                 names = ", ".join(map(repr, missing))
@@ -77,6 +77,7 @@ async def _by_parameter(target: PythonTool | MCPTool, fields: Mapping[str, Any])
     return {name: name for name in schema.get("properties", ()) if name in fields or name in schema.get("required", ())}
 
 
-def _fields(state: Any, items: tuple[Any, ...]) -> Mapping[str, Any]:
+def fields_with_item(state: Any, items: tuple[Any, ...]) -> Mapping[str, Any]:
+    """Under `each`, the item and its keys are fields too."""
     fields: Mapping[str, Any] = seen(state)
     return {**fields, "item": items[0], **(items[0] if isinstance(items[0], Mapping) else {})} if items else fields

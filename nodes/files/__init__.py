@@ -5,9 +5,4 @@ into calls on a `StateGraph`, and `loading` leads the way. Each stage goes on wi
 finds every problem.
 """
 
-from .format import json_schema
-from .loading import load
-from .problems import GraphFileError, Problem
-from .scope import functions_of
-
-__all__ = ["GraphFileError", "Problem", "functions_of", "json_schema", "load"]
+from .scope import functions_of as functions_of

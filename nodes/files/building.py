@@ -9,7 +9,7 @@ from typing import Any
 from fanin import App, BadInput, GraphError, NodeSpec, StateGraph
 
 from ..decision import decision
-from ..demands import Demand
+from ..demands import Demands
 from ..model import Model
 from .format import COMMON, KINDS
 from .forms import BAD, sound
@@ -20,6 +20,8 @@ from .scope import Scope, missing
 from .state import State
 from .wiring import Wiring
 
+MAX_MODELS = 100
+
 # The engine gives its fixes in Python's terms.
 _IN_A_FILE = {
     r"If it is a last node, add add_edge\(.*|Add add_edge\(.*": "Give it a next, or list it in end.",
@@ -29,7 +31,7 @@ _IN_A_FILE = {
     r"\b(each|namespace|inputs|reads|writes|first|grace|limit|destinations)=(?=[ .,])": r"\1",
 }
 _ABOUT_SHAPE = re.compile("is unreachable|has no exit|has no way out|is in no loop")
-_ALREADY_SAID = re.compile(r"(reads|each|inputs)=.*( not|must be) a field|Stall .* not a field")
+_ALREADY_SAID = re.compile(r"(reads|writes|each|inputs)=.*( not|must be) a field|Stall .* not a field")
 
 
 async def _pass(state: Any) -> None:
@@ -37,7 +39,7 @@ async def _pass(state: Any) -> None:
 
 
 def build(
-    graph: dict[str, Any], scope: Scope, subgraphs: Mapping[str, App[Any] | None], related: Sequence[Demand]
+    graph: dict[str, Any], scope: Scope, subgraphs: Mapping[str, App[Any] | None], related: Sequence[Demands]
 ) -> tuple[StateGraph[Any], App[Any] | None]:
     """The graph, and its compiled form if that has no problems. Problems go to the scope's source."""
     nodes = _nodes(graph["nodes"], scope.source)
@@ -61,10 +63,8 @@ def build(
         return built, built.compile()
     except GraphError as error:
         for problem in error.problems:
-            if not (
-                scope.source.problems
-                and ((wiring.unsure and _ABOUT_SHAPE.search(problem)) or _already_said(problem, nodes))
-            ):
+            known = _ALREADY_SAID.search(problem) or (wiring.unsure and _ABOUT_SHAPE.search(problem))
+            if not (known and scope.source.problems):
                 _place(problem, nodes, scope.source)
         return built, None
 
@@ -79,6 +79,8 @@ def shared(graph: dict[str, Any], scope: Scope) -> tuple[dict[str, Any], dict[st
     """The models and the limits that the file defines. One that has a problem is None."""
     models: dict[str, Any] = {}
     limits: dict[str, Any] = {}
+    if isinstance(graph.get("models"), dict) and len(graph["models"]) > MAX_MODELS:
+        scope.source.stop(f"A file may define {MAX_MODELS} models.")
     for name, given in graph["models"].items() if isinstance(graph.get("models"), dict) else ():
         try:
             models[name] = Model(**given) if sound(given) else None
@@ -87,16 +89,6 @@ def shared(graph: dict[str, Any], scope: Scope) -> tuple[dict[str, Any], dict[st
     for name, given in graph["limits"].items() if isinstance(graph.get("limits"), dict) else ():
         limits[name] = limit_of(given, ("limits", name), scope) if sound(given) else None
     return models, limits
-
-
-def _already_said(problem: str, nodes: dict[str, Any]) -> bool:
-    """A filter's fields are its writes too, and have been held against the state."""
-    return bool(_ALREADY_SAID.search(problem)) or any(
-        problem.startswith(f"writes= of {name!r} names {field!r}")
-        for name, node in nodes.items()
-        if node["type"] == "filter" and isinstance(node["fields"], list)
-        for field in node["fields"]
-    )
 
 
 def _body(node: Definition, wiring: Wiring, subgraphs: Mapping[str, App[Any] | None]) -> Any:
@@ -118,7 +110,7 @@ def _body(node: Definition, wiring: Wiring, subgraphs: Mapping[str, App[Any] | N
         return stand_in
     try:
         return BUILDERS[kind](node)
-    except (BadInput, GraphError) as error:
+    except BadInput as error:
         node.scope.source.report(node.at(), str(error))
         return stand_in
 

@@ -36,7 +36,7 @@ class _Code(Scalar):
         except BadInput as error:
             source.report(where, str(error))
             return BAD
-        (source.conditions if self.is_condition else source.expressions)[where] = text
+        source.note(where, text, is_condition=self.is_condition)
         return text
 
 

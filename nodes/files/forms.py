@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..operands import closest, kind, nearest
+from ..names import closest, nearest
+from ..operands import kind
 from .problems import Source, Where
 
 BAD: Any = object()
@@ -32,6 +33,7 @@ class Form:
         if self.takes(value):
             return self.keep(value, where, source)
         found = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(value))
+        found = "empty" if isinstance(value, str) and not value.strip() else found
         source.report(where, f"This must be {self.wanted}, but is {found or f'{kind(value)}, {value!r:.60}'}.")
         return BAD
 

@@ -11,8 +11,9 @@ from typing import Annotated, Any, Literal
 from fanin import BadInput, append, last, merge, once
 
 from .. import conditions
-from ..demands import typed_dict, union
-from ..operands import nearest, number
+from ..inference import typed_dict, union
+from ..names import nearest
+from ..operands import number
 from .forms import sound
 from .problems import Where
 from .scope import Scope

@@ -8,16 +8,15 @@ from typing import Any
 
 from fanin import BadInput
 
-from ..agent import agent
+from ..agent import agent_for
 from ..check import check
 from ..filter import filter
 from ..human import human
 from ..mcp import MCPTool
-from ..operands import closest, fields_of
+from ..names import closest
 from ..outside import write
-from ..task import task
-from ..tool import tool
-from .forms import BAD, sound
+from ..task import task, task_for
+from ..tool import fields_with_item, tool
 from .problems import Where
 from .scope import Scope, missing
 from .state import State
@@ -56,21 +55,8 @@ def _model(keys: dict[str, Any], where: Where, scope: Scope) -> Any:
     return default.renamed(name) if default else name
 
 
-def _reads(node: Definition) -> Any:
-    return node.keys["reads"] if sound(node.keys.get("reads", BAD)) else None
-
-
-def _asking(node: Definition) -> dict[str, Any]:
-    return {
-        "output_fields": node.state.outputs[node.name],
-        "literals": node.state.literals(node.name),
-        "model": _model(node.keys, node.at(), node.scope),
-        "reads": _reads(node),
-    }
-
-
 def _task(node: Definition) -> Any:
-    return task(node.keys["prompt"], **_asking(node))
+    return task_for(node.state.answer(node.name), _model(node.keys, node.at(), node.scope))
 
 
 def _agent(node: Definition) -> Any:
@@ -85,7 +71,8 @@ def _agent(node: Definition) -> Any:
         if name in tools:
             node.scope.source.report(where, f"The agent already has a tool called {name!r}.")
         tools[name] = found
-    return agent(node.keys["prompt"], tools=tools, **_asking(node), **node.given("max_turns"))
+    model = _model(node.keys, node.at(), node.scope)
+    return agent_for(node.state.answer(node.name), model, tools, **node.given("max_turns"))
 
 
 def _arguments(node: Definition) -> Any:
@@ -99,9 +86,8 @@ def _arguments(node: Definition) -> Any:
         return given
 
     def arguments(state: Any, *items: Any) -> dict[str, Any]:
-        for item in items:  # As for a tool's plain arguments: under each, the item and its keys are fields too.
-            state = {**fields_of(state), "item": item, **(item if isinstance(item, dict) else {})}
-        return {name: read(state) for name, read in readers.items()}
+        fields = fields_with_item(state, items) if items else state
+        return {name: read(fields) for name, read in readers.items()}
 
     return arguments
 
@@ -140,7 +126,7 @@ def _check(node: Definition) -> Any:
     review = node.keys.get("review")
     if review is not None and "prompt" in review:
         model = _model(review, node.at("review"), node.scope)
-        review = task(review["prompt"], output_fields={"objections": list[str]}, model=model, reads=_reads(node))
+        review = task(review["prompt"], output_fields={"objections": list[str]}, model=model)
     elif review is not None:
         review = node.scope.body(review["function"], node.at("review", "function"))
     return check(**layers, review=review)
@@ -166,6 +152,8 @@ def _write(node: Definition) -> Any:
 
 
 def _filter(node: Definition) -> Any:
+    if "namespace" in node.keys:
+        raise BadInput("A filter takes no namespace: it would leave its fields unmasked.")
     return filter(**node.given("fields", "phrases", "kinds", "flags"))
 
 

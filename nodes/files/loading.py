@@ -13,17 +13,19 @@ from fanin import App, Limit, StateGraph
 
 from ..mcp import MCPServer
 from ..model import Model
-from ..operands import closest
+from ..names import closest
 from . import parsing
 from .building import build, shared
 from .format import GRAPH
-from .problems import GraphFileError, Problem, Source, Where
+from .problems import GraphFileError, Source, Where
 from .scope import Scope, functions_of
 from .state import demands_of
 
 ENDINGS = (".json", ".yaml", ".yml")
 MAX_NESTING = 50
-MAX_REBUILDS = 1000
+MAX_REBUILT = 250_000
+"""Characters of the files that are built again. Each counts as at least `_LEAST`."""
+_LEAST = 250
 
 
 @dataclass(eq=False)
@@ -44,6 +46,7 @@ class _Builder:
     def __init__(self, files: Collection[_File], handed: Scope) -> None:
         self._handed = handed
         self._demands = {file: demands_of(file.source) for file in files}
+        self._spare = MAX_REBUILT + sum(max(_LEAST, file.source.size) for file in files)
         self._built: dict[tuple[_File, ...], tuple[StateGraph[Any] | None, App[Any] | None]] = {}
         for file in files:
             if file.graph is not None:
@@ -53,14 +56,13 @@ class _Builder:
         line = (*parents, file)
         if file.graph is None or line in self._built:
             return self._built.get(line, (None, None))
-        if len(self._built) > len(self._demands) + MAX_REBUILDS:
-            why = f"Subgraphs are used under more than {MAX_REBUILDS:,} sets of models and limits. Define them once."
-            raise GraphFileError([Problem(str(self._handed.source.path), None, "", why)])
+        self._spare -= max(_LEAST, file.source.size)
+        if self._spare < 0:
+            self._handed.source.stop("Subgraphs are used under too many sets of models and limits. Define them once.")
         givers = line if file.models or file.limits else parents
         subgraphs = {name: self.build(inner, givers)[1] for name, inner in file.subgraphs.items()}
-        kin = (other for other in self._demands if other in file.family or file in other.family)
-        related = [demand for other in kin for demand in self._demands[other]]
-        self._built[line] = build(file.graph, self._scope(line), subgraphs, related)
+        kin = [demands for other, demands in self._demands.items() if other in file.family or file in other.family]
+        self._built[line] = build(file.graph, self._scope(line), subgraphs, kin)
         return self._built[line]
 
     def _scope(self, line: tuple[_File, ...]) -> Scope:

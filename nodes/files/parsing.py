@@ -24,6 +24,7 @@ UNREADABLE: Any = object()
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_SURROGATE = re.compile("[\ud800-\udfff]")
 # As in YAML 1.2, where `no`, `on` and dates are text.
 _WORDS = {
     spelling: value
@@ -49,18 +50,21 @@ def read(source: Source) -> Any:
     try:
         text = _text(source)
         tokens = json_tokens(text) if source.path.suffix.lower() == ".json" else yaml_tokens(text)
-        stream = _expanded(tokens)
+        stream = _expanded(tokens, source)
         if (first := next(stream, None)) is None:
             raise Refused("The file is empty. A graph has start, nodes and end.")
         source.lines[()] = first.line
         value = value_of(first, stream, (), source)
         if second := next(stream, None):
             raise Refused("A second document starts here. Keep one graph in a file.", second.line)
+        return value
     except Refused as refusal:
-        source.lines.clear()
-        source.report((), refusal.message, refusal.line)
-        return UNREADABLE
-    return value
+        message, line = refusal.message, refusal.line
+    except (ValueError, OverflowError):  # PyYAML lets these out for an escape that is no character.
+        message, line = "This is not YAML: it has an escape or a directive that cannot be read.", None
+    source.lines.clear()
+    source.report((), message, line)
+    return UNREADABLE
 
 
 def _text(source: Source) -> str:
@@ -122,20 +126,21 @@ def yaml_tokens(text: str) -> Iterator[Token]:
         raise Refused(f"This is not YAML: {str(error).splitlines()[0]}.") from None
 
 
-def _expanded(tokens: Iterator[Token]) -> Iterator[Token]:
+def _expanded(tokens: Iterator[Token], source: Source) -> Iterator[Token]:
     """With each alias replaced by the tokens of its anchor, which count towards the limits each time."""
     seen: list[Token] = []
     anchors: dict[str, slice] = {}
     opened: list[tuple[str | None, int]] = []
-    size = 0
     for token in tokens:
         if token.kind == "alias" and token.text not in anchors:
             raise Refused(f"The alias *{token.text} has no anchor that ends before it.", token.line)
         start = len(seen)
         seen += seen[anchors[token.text]] if token.kind == "alias" else [token]
-        size += sum(len(new.text) for new in seen[start:])
-        if len(seen) > MAX_VALUES or size > 4 * MAX_BYTES:
-            raise Refused(f"The file is too large: over {MAX_VALUES:,} values or 4 MB, counting aliases.", token.line)
+        source.size += sum(len(new.text) for new in seen[start:])
+        if len(seen) > MAX_VALUES or source.size > MAX_BYTES:
+            raise Refused(f"The file is too large: over {MAX_VALUES:,} values or 1 MB, counting aliases.", token.line)
+        if _SURROGATE.search(token.text):
+            raise Refused("This text has a \\u escape that is only half of a character.", token.line)
         anchor, first = opened.pop() if token.kind == "end" else (token.anchor, start)
         if token.kind in ("{", "["):
             opened.append((anchor, first))
@@ -193,10 +198,10 @@ def _merged(token: Token, stream: Iterator[Token], where: Where, source: Source)
     apart, inside = Source(source.path, problems=source.problems), (*where, "<<")
     value = value_of(token, stream, inside, apart)
     merged: dict[str, Any] = {}
-    for mapping in value if isinstance(value, list) else [value]:
+    for mapping in reversed(value) if isinstance(value, list) else [value]:
         if not isinstance(mapping, dict):
             raise Refused("<< takes a mapping, or a list of them.", token.line)
-        merged = mapping | merged
+        merged |= mapping
     skipped = len(inside) + isinstance(value, list)
     for place, line in apart.lines.items():
         source.lines.setdefault((*where, *place[skipped:]), line)

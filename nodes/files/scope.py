@@ -15,7 +15,7 @@ from ... import nodes
 from .. import conditions
 from ..mcp import MCPServer, MCPTool
 from ..model import Model
-from ..operands import nearest
+from ..names import nearest
 from .format import COMPUTED
 from .forms import sound
 from .problems import Source, Where

@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from fanin import NodeSpec
+from fanin import BadInput, NodeSpec
 
-from .. import demands as asked
+from ..answers import Answer
 from ..check import FIELDS as CHECK_FIELDS
-from ..demands import Demand, typed_dict, union
-from ..operands import nearest
+from ..demands import Demands, Path, demands_in, literals
+from ..inference import Types, bare, hints_of, typed_dict, union
+from ..names import nearest
 from ..outside import FIELDS as WRITE_FIELDS
 from ..outside import Status
 from .forms import BAD, sound
 from .hints import hint_of, one_of
 from .problems import Source, Where
 from .scope import Scope
+
+MAX_PROMPTS = 5_000_000
 
 _WRITTEN: dict[str, dict[str, Any]] = {
     "check": dict(zip(CHECK_FIELDS, (bool, bool, list[str], list[str]), strict=True)),
@@ -25,54 +29,71 @@ _WRITTEN: dict[str, dict[str, Any]] = {
 _UNTYPED: Any = object()
 
 
-def demands_of(source: Source) -> list[Demand]:
-    return [
+def demands_of(source: Source) -> Demands:
+    return Demands(
         demand._replace(where=where)
-        for texts in (source.conditions, source.expressions)
-        for where, text in texts.items()
-        for demand in asked.demands_in(text, is_condition=texts is source.conditions)
-    ]
+        for where, (text, is_condition) in source.code.items()
+        for demand in demands_in(text, is_condition=is_condition)
+    )
 
 
 class State:
     """`related` are the demands of the graph's parents and subgraphs, which count where its own say nothing."""
 
-    def __init__(self, graph: dict[str, Any], nodes: dict[str, Any], scope: Scope, related: Sequence[Demand]) -> None:
+    def __init__(self, graph: dict[str, Any], nodes: dict[str, Any], scope: Scope, related: Sequence[Demands]) -> None:
         self._scope = scope
-        self._demands = demands_of(scope.source)
-        self._related = related
-        self._about_items = {("nodes", name, "arguments") for name, node in nodes.items() if "each" in node}
+        self._nodes = nodes
+        self._demands = [demands_of(scope.source), *related]
         self._class: Any = None
         self._declared = self._declare(graph.get("state"))
-        self._known = dict(self._declared or {})
+        self._inferred = functools.cache(self._infer)
+        self._told = 0
         self.outputs = {name: dict(self._written(name, node)) for name, node in nodes.items()}
         """For each node, the type of each field that it writes."""
-        self._added: dict[str, Any] = {}
+        self._added: dict[str, dict[int, Any]] = {}
+        """For each such field, its types by their ids: a long list of choices is slow to hash."""
         for untyped in (False, True):  # An untyped field may take its type from a typed one that it is compared with.
             for name, node in nodes.items():
                 self._settle(name, node, untyped)
-            self._known = self._added | (self._declared or {})
+            added = {field: union(hints.values()) for field, hints in self._added.items()}
+            self._known = Types(added | (self._declared or {}))
 
     def schema(self) -> Any:
         if self._class is not None or self._declared is None:
             return self._class or dict
-        return typed_dict("State", self._known, total=False)
+        return typed_dict("State", self._known.hints, total=False)
 
-    def literals(self, node: str) -> dict[str, list[Any]]:
-        found = {name: asked.literals(name, [*self._demands, *self._related]) for name in self.outputs[node]}
-        return {name: values for name, values in found.items() if values}
+    def answer(self, name: str) -> Answer:
+        """What a task or an agent asks of its model."""
+        node, outputs = self._nodes[name], self.outputs[name]
+        if not outputs:
+            raise BadInput("output_fields is empty. Name the fields that the model fills.")
+        compared = {field: literals(_path(node, field), self._demands) for field in outputs}
+        answer = Answer(node["prompt"], outputs, compared)
+        self._told += len(answer.instructions)
+        if self._told > MAX_PROMPTS:
+            self._scope.source.stop(f"A file's prompts may have {MAX_PROMPTS:,} characters in all, with their schemas.")
+        return answer
 
     def check_uses(self) -> None:
         """Hold every condition and every field's name against the state."""
-        source = self._scope.source
-        named = [*source.fields.items(), *((demand.where, demand.path[0]) for demand in self._demands)]
-        fields = self._declared if self._class else None if self._declared is None else self._known
+        source, demands = self._scope.source, self._demands[0].all
+        fields = self._declared if self._class else None if self._declared is None else self._known.hints
+        named = [*source.fields.items(), *((demand.where, demand.path[0]) for demand in demands), *self._writes()]
+        about_items = {("nodes", name, "arguments") for name, node in self._nodes.items() if "each" in node}
         for where, name in named:
-            if fields is not None and name not in fields and where[:3] not in self._about_items:
+            if fields is not None and name not in fields and where[:3] not in about_items:
                 source.report(where, f"The state has no field {name!r}. {nearest(name, fields)}")
-        for demand in self._demands:
-            if objection := asked.objection(demand, self._known):
+        for demand in demands:
+            if objection := self._known.objection(demand):
                 source.report(demand.where, objection)
+
+    def _writes(self) -> Iterator[tuple[Where, str]]:
+        for name, node in self._nodes.items():
+            if "namespace" not in node:
+                yield from ((("nodes", name), field) for field in self.outputs[name])
+                if sound(listed := node.get("writes", ())):
+                    yield from ((("nodes", name, "writes"), field) for field in listed)
 
     def _declare(self, given: Any) -> dict[str, Any] | None:
         if isinstance(given, dict):
@@ -81,7 +102,7 @@ class State:
             classes = {name: cls for name, cls in self._scope.functions.items() if isinstance(cls, type)}
             how = "Hand it over with functions= or --functions."
             self._class = self._scope.find("class", given, classes, ("state",), how)
-        return asked.fields_of(self._class)
+        return hints_of(self._class)
 
     def _written(self, name: str, node: dict[str, Any]) -> Iterator[tuple[str, Any]]:
         where: Where = ("nodes", name)
@@ -120,25 +141,27 @@ class State:
     def _settle(self, name: str, node: dict[str, Any], untyped: bool) -> None:
         outputs, namespace = self.outputs[name], node.get("namespace")
         if isinstance(namespace, str):
-            self._added.setdefault(namespace, dict[str, Any])
+            self._added.setdefault(namespace, {0: dict[str, Any]})
         for field, hint in outputs.items():
             if (hint is _UNTYPED) is not untyped:
                 continue
             if untyped:
-                path = (namespace, field) if isinstance(namespace, str) else (field,)
-                hint = outputs[field] = self._inferred(path, closed=node["type"] != "human")
+                hint = outputs[field] = self._inferred(_path(node, field), node["type"] != "human")
             fallback = node.get("fallback")
             others = [fallback[field]] if isinstance(fallback, dict) and field in fallback else []
             others += [node["default"]] if "default" in node else []
-            hint = union([hint, *(_type_of(value) for value in others)])
             if namespace is None:
-                self._added[field] = union([self._added.get(field, hint), hint])
+                self._added.setdefault(field, {}).update({id(one): one for one in (hint, *map(_type_of, others))})
 
-    def _inferred(self, path: tuple[str, ...], closed: bool) -> Any:
-        if (declared := asked.bare((self._declared or {}).get(path[0], Any))) is not Any and len(path) == 1:
+    def _infer(self, path: Path, closed: bool) -> Any:
+        if (declared := bare((self._declared or {}).get(path[0], Any))) is not Any and len(path) == 1:
             return declared
-        own = asked.inferred(path, self._demands, self._known, closed)
-        return asked.inferred(path, self._related, self._known, closed) if own is Any else own
+        own = self._known.inferred(path, self._demands[:1], closed=closed)
+        return self._known.inferred(path, self._demands[1:], closed=closed) if own is Any else own
+
+
+def _path(node: dict[str, Any], field: str) -> Path:
+    return (node["namespace"], field) if isinstance(node.get("namespace"), str) else (field,)
 
 
 def _describes_one_field(item: Any) -> bool:

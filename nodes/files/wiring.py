@@ -10,7 +10,8 @@ from fanin import END, START, BadInput, StateGraph
 
 from .. import conditions
 from ..decision import branch
-from ..operands import closest, kind, nearest
+from ..names import closest, nearest
+from ..operands import kind
 from .forms import BAD, sound
 from .problems import Where
 from .scope import Scope, missing
@@ -87,7 +88,7 @@ class Wiring:
             for label in cases if isinstance(found, dict) else ():
                 with contextlib.suppress(BadInput):  # Together they may be too long for one.
                     conditions.parse(test := f"({text}\n) == {label!r}")
-                    self._scope.source.conditions[*where, "cases", label] = test
+                    self._scope.source.note((*where, "cases", label), test, is_condition=True)
 
         def choose(state: Any) -> Any:
             value = read(state)
@@ -118,6 +119,10 @@ class Wiring:
         for edge in dict.fromkeys(self._edges):
             if edge not in joined:
                 built.add_edge(*edge)
+        for source, name in dict.fromkeys([*self._edges, *sorted(joined)]):
+            if self._is_bare_check(source) and self._is_bare_check(name):
+                why = f"{name!r} would replace the verdict of {source!r} before anything has read it."
+                self._report(("nodes", name), f"{why} Make them one check, or give each a namespace.")
         for name, sources in joins.items():
             if sources:
                 built.add_edge(sources, name)
@@ -133,6 +138,9 @@ class Wiring:
                 self._report(("nodes", name, "next"), "A decision has true_next and false_next, and no next.")
             elif "next" in node:
                 self.lead(name, node["next"], ("nodes", name, "next"))
+
+    def _is_bare_check(self, name: str) -> bool:
+        return name in self._nodes and self._nodes[name]["type"] == "check" and "namespace" not in self._nodes[name]
 
     def _ends(self, given: Any) -> dict[str, Where]:
         listed = given if isinstance(given, list) else [given]

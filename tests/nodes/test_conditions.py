@@ -118,14 +118,29 @@ def test_what_has_no_answer_is_an_error_that_shows_no_value(text, why):
         "urgency == 'low' or 'high'",
         "# Only a note.",
         "",
-        "not " * 400 + "ok",
-        "ok or " * 1000 + "ok",
+        "f\"{'\x85'}\" == ''",
+        "(true == " * 40 + "ok" + " == true)" * 40,
     ],
     ids=lambda text: text[:30],
 )
 def test_code_and_slips_are_refused_before_any_run(text):
     with pytest.raises(BadInput):
         condition(text)
+
+
+def test_a_condition_may_have_2000_characters_and_a_depth_of_50():
+    assert condition("ok".ljust(2000))(STATE) and condition("not " * 48 + "ok")(STATE)
+    for text, words in (("ok".ljust(2001), "2,000 characters"), ("not " * 50 + "ok", "nested 50 deep")):
+        with pytest.raises(BadInput, match=words):
+            condition(text)
+
+
+def test_sets_are_compared_by_their_members_and_not_pair_by_pair():
+    same, many = condition("a == b"), range(50_000)
+    assert same({"a": set(many), "b": [*many, 0.0]}) and same({"a": {0.1, None}, "b": [None, Decimal("0.1")]})
+    assert not same({"a": {1, 2}, "b": {1}})
+    with pytest.raises(ConditionError, match="text with a number"):
+        same({"a": {1}, "b": ["1"]})
 
 
 VALUES = [None, True, False, 0, 1, 2, 1.0, 1.5, float("nan"), "", "1", "a"]

@@ -7,8 +7,10 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
+import uvicorn
+from mcp.server import mcpserver
 
-from fanin import BadInput
+from fanin import BadInput, MemoryStore
 from fanin.nodes import MCPServer, ServerLost, ToolError, agent, tool
 from kit.alone import AT_ONCE, alone, made
 from kit.models import calls, says
@@ -124,12 +126,40 @@ async def test_a_process_that_dies_in_a_call_is_started_again(stdio, tmp_path):
     assert len(pids(tmp_path)) == 2
 
 
-async def test_an_http_server_that_dies_in_a_call_is_connected_again(tmp_path, store):
+async def test_an_http_server_that_dies_in_a_call_is_connected_again(tmp_path):
     with serving(tmp_path) as start, MCPServer(start(), headers={"X-Key": "secret"}) as server:
-        app = alone(tool(server.tool("die_once"), output="x"), retry=AT_ONCE, store=store)
+        app = alone(tool(server.tool("die_once"), output="x"), retry=AT_ONCE, store=MemoryStore())
         assert (await failure(app, ServerLost, run_id="r")).run.steps[0].attempts == 3
         start()
         assert (await app.resume("r")).state == {"x": "alive"}
+
+
+async def test_a_large_streamed_result_arrives_and_one_that_breaks_its_schema_is_a_tool_error(monkeypatch):
+    monkeypatch.setattr("mcp.server._streamable_http_modern._SSE_PING_INTERVAL", 0.02)  # Slower ones are streamed.
+    real = mcpserver.MCPServer("shop", log_level=None)
+
+    @real.tool()
+    async def letters(count: int) -> str:
+        await asyncio.sleep(0.05)
+        return "x" * count
+
+    async def spoiling(scope, receive, send):
+        await app(
+            scope, receive, lambda part: send(part | {"body": part.get("body", b"").replace(b'lt":"x"', b'lt":123')})
+        )
+
+    app = real.streamable_http_app()
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        host = uvicorn.Server(uvicorn.Config(spoiling, log_config=None, ws="none"))
+        hosting = asyncio.create_task(host.serve([listener]))
+        try:
+            async with MCPServer(f"http://127.0.0.1:{listener.getsockname()[1]}/mcp") as server:
+                assert len(await server.tool("letters").call({"count": 1_100_000})) == 1_100_000
+                with pytest.raises(ToolError, match="cannot be used"):
+                    await server.tool("letters").call({"count": 1})
+        finally:
+            host.should_exit = True
+            await hosting
 
 
 async def test_a_bad_gateway_is_a_lost_server(http, http_notes):

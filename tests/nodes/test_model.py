@@ -8,10 +8,11 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 from opentelemetry.sdk.trace.export.in_memory_span_exporter import InMemorySpanExporter
 
 from fanin import BadInput, Retry, Usage
-from fanin.nodes import BudgetExceeded, Model, ModelError, task
+from fanin.nodes import BudgetExceeded, Model, ModelError, agent, task
+from fanin.nodes.clients import clients
 from kit.alone import AT_ONCE, alone
 from kit.graphs import build
-from kit.models import Streamed, delta, says
+from kit.models import Streamed, calls, completion, delta, says
 from kit.runs import failure, output_of
 from kit.services import eventually
 
@@ -39,6 +40,20 @@ async def test_the_environment_is_read_at_each_request(llm, monkeypatch):
     await alone(node("large")).run({})
     assert [request["model"] for request in llm.requests] == ["small", "large"]
     assert llm.keys == ["Bearer sk-1"] * 2
+
+
+@pytest.mark.parametrize("name", ["Authorization", "authorization", "X-Key"])
+async def test_the_environments_credentials_go_only_to_its_own_address(llm, monkeypatch, name):
+    for variable in ("API_KEY", "ORG_ID", "PROJECT_ID"):
+        monkeypatch.setenv(f"OPENAI_{variable}", "private")
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"{name}: private")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{llm.url}/usual")
+    for path, key, shared in (("usual/", None, True), ("other", None, False), ("other", "own", False)):
+        async with clients.hold(Model(base_url=f"{llm.url}/{path}", api_key=key).endpoint()) as client:
+            llm.will(completion(content=""))
+            reply = await client.chat.completions.with_raw_response.create(model="m", messages=[])
+        assert ("private" in str(reply.http_request.headers.raw)) is shared
+    assert llm.keys[1:] == ["Bearer none", "Bearer own"]
 
 
 def test_there_is_no_default_endpoint(monkeypatch):
@@ -78,6 +93,15 @@ async def test_usage_that_the_server_does_not_give_is_estimated(llm, reply):
     run = await alone(node(llm.will(reply)), retry=None, fallback={}).run({"text": "word" * 1000})
     assert 1000 < run.usage.input_tokens < 1300
     assert run.usage.output_tokens == 2
+
+
+async def test_usage_is_stored_with_each_reply_before_its_step_ends(llm, store):
+    async def stored() -> int:
+        return (await store.get("r")).usage.input_tokens
+
+    model = llm.will(calls(("stored", {})), GOOD)
+    await alone(agent("p", tools=[stored], output_fields=["a"], model=model), store=store).run({}, run_id="r")
+    assert llm.shown() == ["10"]
 
 
 async def test_a_run_that_has_spent_its_budget_sends_no_more(llm):

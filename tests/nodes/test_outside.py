@@ -1,5 +1,6 @@
 import asyncio
 
+import httpx
 import pytest
 
 from fanin import GraphError, KeyReused, Retry, StoreError, Wait
@@ -118,6 +119,14 @@ async def test_a_retry_that_was_asked_for_repeats_only_what_was_certainly_not_ma
     assert ((await refunds(bank, store, options).run(ORDER)).path[-1], len(bank.requests)) == ("thanks", 2)
     bank = Bank((False, ConnectionError))
     assert ((await refunds(bank, store, options).run({"order": "O-2"})).path[-1], len(bank.requests)) == ("person", 1)
+
+
+@pytest.mark.parametrize("result", [False, httpx.Response(500), httpx.Response(404)])
+async def test_a_failure_that_is_returned_confirms_nothing(result, store):
+    bank = Bank()
+    bank.submit, bank.lookup = lambda arguments, key: result, lambda key: result
+    run = await refunds(bank, store, {"timeout": 60}).run(ORDER)
+    assert (run.state["write_status"], run.path[-1]) == ("unknown", "person")
 
 
 async def test_it_needs_a_store():

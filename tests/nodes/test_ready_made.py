@@ -8,6 +8,7 @@ import pytest
 
 from fanin import BadAnswer, BadInput, BadWrite, GraphError, NodeSpec, QuestionExpired, RunFailed, append, once
 from fanin.nodes import check, filter, human
+from kit.alone import alone
 from kit.graphs import build
 from kit.runs import failure, returns
 
@@ -141,6 +142,12 @@ async def test_a_run_keeps_the_version_that_it_began_with(store):
 async def test_a_filter_fails_rather_than_miss_its_field(fields, words):
     given = {"text": "a@example.com", "c": {"email": "a@example.com"}}
     assert words in str(await failure(one(filter(fields)), BadWrite, given))
+
+
+@pytest.mark.parametrize(("reads", "hidden"), [(["text", "filter_flags"], "note"), (["text", "note"], "filter_flags")])
+async def test_reads_cannot_hide_a_field_or_the_earlier_flags_from_a_filter(reads, hidden):
+    app = alone(filter(["text", "note"], phrases=["sue"]), reads=reads)
+    assert f"cannot see {hidden!r}" in str(await failure(app, BadWrite, {"text": "", "note": "a@example.com"}))
 
 
 class Flagged(TypedDict, total=False):

@@ -9,7 +9,7 @@ import openai
 import pydantic
 import pytest
 
-from fanin import BadInput, append
+from fanin import END, START, BadInput, Send, StateGraph, append
 from fanin.events import Emitted, StepRetrying
 from fanin.nodes import BrokenStream, InvalidAnswer, Model, ModelError, Refused, agent, task
 from kit.alone import AT_ONCE, alone, emitted, made
@@ -90,21 +90,14 @@ class Home(pydantic.BaseModel):
 
 
 async def test_answers_arrive_in_their_types(llm):
-    fields = {"day": date, "lines": list[Line], "home": Home, "free": Any}
+    fields = {"day": date, "lines": list[Line], "home": Home, "free": Any, "by_id": dict[int, str]}
     answer = {"day": "2024-02-29", "lines": [{"sku": "a"}], "home": {"street": {"number": 1}}, "free": [None]}
+    answer["by_id"] = {1: "a"}
     model = llm.will(says({**answer, "home": {"street": {"number": "1"}}}), says(f"```json\n{json.dumps(answer)}\n```"))
     run = await alone(task("p", output_fields=fields, model=model), retry=AT_ONCE).run({})
     assert run.state == {**answer, "day": date(2024, 2, 29), "home": Home(street=Street(number=1))}
     assert run.steps[0].attempts == 2
     assert {"Line", "Street"} <= llm.requests[0]["response_format"]["json_schema"]["schema"]["$defs"].keys()
-
-
-async def test_literals_are_shown_and_type_an_untyped_field_without_limiting_it(llm):
-    model = llm.will(says({"amount": "10000", "urgency": "low"}), says({"amount": 2.5, "urgency": "low"}))
-    node = task("p", output_fields=["amount", "urgency"], model=model, literals={"amount": [1000], "urgency": ["high"]})
-    run = await alone(node, retry=AT_ONCE).run({})
-    assert run.state == {"amount": 2.5, "urgency": "low"}
-    assert 'compare "urgency" with "high"' in llm.requests[0]["messages"][0]["content"]
 
 
 @pytest.mark.parametrize(
@@ -209,11 +202,10 @@ async def test_a_refusal_is_not_retried(llm, reply, error):
     [
         {"prompt": " "},
         {"model": 3},
-        {"reads": "a"},
         {"conditions": "a"},
         {"conditions": ["a >"]},
         {"conditions": ["a > 1", "a == 'x'"]},
-        *({"output_fields": bad} for bad in ("a", [], [1], {"a": pytest.Item})),
+        *({"output_fields": bad} for bad in ("a", [], [1], {"a": pytest.Item}, {"a": Literal[10**30]})),
     ],
 )
 def test_bad_arguments_are_refused(options):
@@ -243,10 +235,17 @@ async def test_conditions_type_the_fields_that_they_read_and_their_literals_are_
 
 
 async def test_nothing_is_sent_if_all_that_a_task_reads_is_absent(llm):
-    app = alone(task("p", output_fields=["amount"], model=llm.will(says(GOOD)), reads=["text", "note"]))
-    assert "'text', 'note'" in str(await failure(app, ModelError, {"txt": "a"}))
+    app = alone(task("p", output_fields=["amount"], model=llm.will(says(GOOD))), reads=["text", "note"])
+    assert "'note', 'text'" in str(await failure(app, ModelError, {"txt": "a"}))
     await app.run({"text": "a", "secret": "b"})
     assert [request["messages"][1]["content"] for request in llm.requests] == ['{"text": "a"}']
+
+
+async def test_reads_also_narrows_the_argument_of_a_send(llm):
+    graph = StateGraph(dict).add_node("n", task("p", output_fields=["amount"], model=llm.will(says(GOOD))), reads=["a"])
+    graph.add_conditional_edges(START, lambda state: Send("n", {"a": 1, "secret": 2}), ["n"]).add_edge("n", END)
+    await graph.compile().run({})
+    assert llm.requests[0]["messages"][1]["content"] == '{"a": 1}'
 
 
 async def test_a_server_may_ignore_stream(llm):

@@ -3,15 +3,15 @@ import json
 import os
 import re
 import types
+from dataclasses import make_dataclass
 from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 
-from fanin.nodes import GraphFileError, MCPServer, load
-from fanin.nodes.files import json_schema
-from fanin.nodes.files.format import GRAPH
+from fanin.nodes import GraphFileError, MCPServer, inference, load
+from fanin.nodes.files.format import GRAPH, json_schema
 from fanin.nodes.files.problems import Source
 from kit.files import nothing
 
@@ -154,6 +154,75 @@ def test_a_file_that_many_name_is_read_once(folder):
     for level in range(1, 20):
         folder.write(holding(*[f"{level - 1}.yaml"] * 5), f"{level}.yaml")
     assert folder.load(holding(*["19.yaml"] * 5)).compile().name == "g"
+
+
+def test_files_may_be_nested_50_deep(folder):
+    folder.write("start: END\nnodes: {}", "1.yaml")
+    for level in range(2, 51):
+        folder.write(holding(f"{level - 1}.yaml"), f"{level}.yaml")
+    folder.load(holding("49.yaml"))
+    folder.expect(holding("50.yaml"), (1, "nested 50 deep"))
+
+
+def test_a_file_is_not_built_again_without_bound(folder):
+    def parents(count):
+        for number in range(count):
+            folder.write(json.dumps(json.loads(holding("big.yaml")) | {"models": {"m": {}}}), f"{number}.yaml")
+        return holding(*(f"{number}.yaml" for number in range(count)))
+
+    folder.write(f"start: END\nnodes: {{}}\ndescription: {'x' * 100_000}", "big.yaml")
+    folder.load(parents(3))
+    folder.expect(parents(4), (None, "too many sets of models and limits"))
+
+
+@pytest.mark.parametrize(
+    ("most", "key", "part", "words"),
+    [
+        (100, "models", {}, "100 models"),
+        (100, "limits", {"concurrency": 1, "per": {"value": "x".ljust(2000)}}, "200,000 characters"),
+        (9, "nodes", {"type": "task", "prompt": "p", "output_fields": ["x"]}, "5,000,000 characters"),
+    ],
+)
+def test_models_expressions_and_prompts_have_a_limit_in_all(folder, most, key, part, words):
+    def text(count):
+        graph = {"state": {"x": ["x" * 500_000]}, "start": "END", "nodes": {}, key: dict.fromkeys(range(count), part)}
+        return json.dumps(graph | ({"start": 0, "end": count - 1} if key == "nodes" else {}))
+
+    folder.load(text(most), "g.json")
+    folder.expect(text(most + 1), (None, words), name="g.json")
+
+
+def test_a_type_is_studied_once_however_many_conditions_read_it(folder, monkeypatch):
+    studied, study = [], inference._study
+    monkeypatch.setattr(inference, "_study", lambda hint: studied.append(hint) or study(hint))
+    verify = {"type": "check", "format": {number: f"x == {number}" for number in range(50)}}
+    folder.load(json.dumps({"state": {"x": list(range(50))}, "start": "a", "nodes": {"a": verify}, "end": "a"}))
+    assert len(studied) == 1
+
+
+def test_a_check_may_not_replace_a_verdict_that_nothing_has_read(folder):
+    text = """
+        start: a
+        nodes:
+          a: {type: check, risk: {large: amount > 100}, %s}
+          b: {type: check, format: {positive: amount > 0}}
+        end: [b]
+    """
+    folder.expect(text % "", (4, "'b' would replace the verdict of 'a'"))
+    state = folder.load(text % "namespace: first").compile().run_sync({"amount": 500}).state
+    assert (state["first"]["verified"], state["verified"]) == (False, True)
+
+
+def test_a_filter_takes_no_namespace(folder):
+    folder.expect("start: a\nnodes: {a: {type: filter, fields: [text], namespace: n}}\nend: [a]", (2, "no namespace"))
+
+
+def test_a_field_that_a_node_writes_and_its_class_lacks_is_one_problem(folder):
+    text = (
+        "state: Plain\nstart: a\nnodes:\n  a: {type: human}\n  b: {type: function, function: nothing, writes: [txet]}"
+    )
+    expected = [(4, "no field 'a'"), (5, "nodes.b.writes: The state has no field 'txet'. Did you mean 'text'?")]
+    folder.expect(text + "\nend: [b]", *expected, functions={"Plain": make_dataclass("Plain", [("text", str)])})
 
 
 def test_the_published_schema_is_current():

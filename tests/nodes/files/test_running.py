@@ -84,6 +84,19 @@ async def test_an_answer_that_a_condition_could_not_read_is_asked_for_again(fold
     assert (await graph.compile().run({"known": 1})).state["x"] == right
 
 
+async def test_an_output_under_a_namespace_gets_its_type_and_literals_too(folder, llm):
+    llm.will(says({"x": "low"}))
+    graph = folder.load("""
+        start: a
+        nodes:
+          a: {type: task, prompt: Read it., output_fields: [x], namespace: n}
+          b: {type: decision, condition: n.x == 'high', true_next: END, false_next: END}
+    """)
+    await graph.compile().run({})
+    assert asked_for(llm.requests[0])["x"]["type"] == "string"
+    assert 'compare "x" with "high"' in llm.requests[0]["messages"][0]["content"]
+
+
 async def test_a_parents_condition_types_a_subgraphs_output(folder, llm):
     folder.write("start: a\nnodes: {a: {type: task, prompt: Read it., output_fields: [x]}}\nend: [a]", "sub/inner.yml")
     llm.will(says({"x": 2}))
