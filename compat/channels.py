@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from fanin import Overwrite, hints
-from fanin.fields import MISSING, Field
-from fanin.frozen import ATOMS, SETTLED
+from fanin.fields import Field
+from fanin.frozen import ATOMS, MISSING, SETTLED
 from fanin.schema import Schema, Values
 from fanin.stores.codec import storable
 

@@ -11,6 +11,7 @@ from . import hints
 from .errors import BadWrite, MergeError
 from .frozen import (
     ATOMS,
+    MISSING,
     SETTLED,
     FrozenDict,
     FrozenList,
@@ -21,7 +22,6 @@ from .frozen import (
     replacement,
     too_deep,
 )
-from .frozen import MISSING as MISSING
 from .reducers import BUILT_IN, SELECTING, Overwrite, Reducer, Several, fold_built_in, fold_custom, once
 from .tracing.errors import describe
 
@@ -90,9 +90,7 @@ class Field:
         if self.reduces:
             old = None
         try:
-            if (replaces or self.kind != "custom") and not (
-                self.fits(value, old) if type(self) is Field else self.fits(value)
-            ):
+            if (replaces or self.kind != "custom") and not self.fits(value, old):
                 raise self.refusal(value)
         except RecursionError:
             raise too_deep(self.name) from None

@@ -12,6 +12,7 @@ import msgspec
 from . import history, renaming
 from .commands import START
 from .errors import NotFound, StoreError, nearest
+from .failures import error_of
 from .frozen import Watched, freeze
 from .memo import Ask, Memo
 from .past import Entrance, Past, Scope
@@ -101,6 +102,8 @@ class Level:
     def end(self, step: LiveStep, entry: Outcome) -> None:
         step.status, step.started, step.duration = entry.status, entry.started, entry.duration
         step.error = None if entry.error is None else recorded(entry.error)
+        if entry.failure is not None and self.graph.plan is not None:
+            step.error = error_of(msgspec.structs.replace(entry.failure, description=entry.error))
         step.retries = [Retried(*retried) for retried in entry.retries] if entry.retries else ()
         step.calls = step.calls if step.amended else entry.writes is not None
         step.chosen_on = entry.chosen_on

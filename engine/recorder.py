@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from .errors import BadWrite
+from .failures import brief
 from .memo import Ask
 from .past import Entrance, Past
 from .plan import Route
@@ -146,6 +147,8 @@ class Recorder:
             }
         if step.error is not None:
             entry.error = describe(step.error)
+            if routed and step.status == "failed" and step.items is None:
+                entry.failure = brief(step.error)
         if step.retries:
             entry.retries = [(error, delay) for error, delay in step.retries]
         entry.usage = _usage(step)

@@ -16,6 +16,7 @@ from .lifecycle import LiveRun
 from .limit import Lane, Limit
 from .memo import fingerprint
 from .reading import Reading
+from .recorder import Recorder
 from .retry import seconds
 from .run import Run
 from .schema import Values, Writes
@@ -25,7 +26,7 @@ from .stores.rows import NewRun, Standing, StoredThread, checked_name
 from .tracing.records import Usage
 
 
-class _Input(NamedTuple):
+class Input(NamedTuple):
     defaults: Writes
     writes: Writes
     base: Values
@@ -37,7 +38,7 @@ class _Input(NamedTuple):
 async def start(live: LiveRun, given: Any, thread: str | None, named: bool) -> Run[Any]:
     """`named`: the caller chose the run's id, so the store may know it."""
     app, schema = live.app, live.app.plan.schema
-    prepared = _prepare(live, given, None, {}) if thread is None else await _prepare_turn(live, given, thread)
+    prepared = prepare(live, given, None, {}) if thread is None else await _prepare_turn(live, given, thread)
     with live:
         lane = None
         if app.limit is not None:
@@ -59,7 +60,7 @@ async def start_turn(
     live: LiveRun, given: Any, name: str, thread: StoredThread, state: Writes, whole: bool
 ) -> Run[Any]:
     """For `fanin.langgraph`. With `whole`, `state` replaces the thread's, and its unfinished run is cancelled."""
-    prepared = _prepare(live, given, thread, state)._replace(whole=whole)
+    prepared = prepare(live, given, thread, state)._replace(whole=whole)
     with live:
         await _create(live, prepared, name, False)
         return await live.execute(prepared.base, prepared.writes)
@@ -77,7 +78,7 @@ async def _enter(live: LiveRun, limit: Limit, key: Hashable) -> Lane | None:
         live.queued = perf_counter() - began
 
 
-def _prepare(live: LiveRun, given: Any, thread: StoredThread | None, inherited: Writes) -> _Input:
+def prepare(live: LiveRun, given: Any, thread: StoredThread | None, inherited: Writes) -> Input:
     plan = live.app.plan
     try:
         if plan.inputs is not None and isinstance(given, Mapping) and (others := given.keys() - plan.inputs):
@@ -85,22 +86,26 @@ def _prepare(live: LiveRun, given: Any, thread: StoredThread | None, inherited: 
         defaults, writes = plan.schema.begin(given, Values(inherited), live.watched)
     except BadWrite as error:
         raise _bad_input(error) from error.__cause__
-    return _Input(defaults, writes, plan.schema.start({**inherited, **defaults}), thread, inherited)
+    return Input(defaults, writes, plan.schema.start({**inherited, **defaults}), thread, inherited)
 
 
-async def _prepare_turn(live: LiveRun, given: Any, name: str) -> _Input:
-    return _prepare(live, given, *await live.app.stored().thread(checked_name("thread", name), live.watched))
+def begin(recorder: Recorder, prepared: Input, version: str | None) -> None:
+    defaults = dict(prepared.base) if prepared.whole else prepared.defaults
+    try:
+        recorder.begin(defaults, prepared.writes, version, prepared.whole)
+    except BadWrite as error:
+        raise _bad_input(error) from None
 
 
-async def _create(live: LiveRun, prepared: _Input, thread: str | None, named: bool) -> Reading | None:
+async def _prepare_turn(live: LiveRun, given: Any, name: str) -> Input:
+    return prepare(live, given, *await live.app.stored().thread(checked_name("thread", name), live.watched))
+
+
+async def _create(live: LiveRun, prepared: Input, thread: str | None, named: bool) -> Reading | None:
     """Add the run to the store, or give the one that already has its id."""
     archive = live.app.stored()
     recorder = archive.recorder()
-    try:
-        defaults = dict(prepared.base) if prepared.whole else prepared.defaults
-        recorder.begin(defaults, prepared.writes, archive.plan.version, prepared.whole)
-    except BadWrite as error:
-        raise _bad_input(error) from None
+    begin(recorder, prepared, archive.plan.version)
     new = NewRun(live.id, archive.graph)
     if thread is not None and prepared.thread is not None:
         with contextlib.suppress(NotFound):

@@ -11,7 +11,8 @@ import temporalio.client
 
 from fanin import questions, starting
 from fanin.app import App, run_id_from
-from fanin.errors import BadAnswer, BadInput, BadWrite, CannotResume, NotFound, RunBusy, RunFailed
+from fanin.errors import BadAnswer, BadInput, CannotResume, NotFound, RunBusy, RunFailed
+from fanin.failures import error_of
 from fanin.lifecycle import LiveRun
 from fanin.memo import fingerprint
 from fanin.questions import NO_ANSWER
@@ -24,7 +25,6 @@ from fanin.tracing.spans import Spans, tracer_of
 
 from .errors import HostError
 from .executions import Executions, Found
-from .failures import error_of
 from .hosted import Hosted
 from .messages import Answers, Call, Log, checked, pack
 from .spans import id_of
@@ -137,12 +137,9 @@ class Client(Generic[State]):
 
     async def _start(self, live: LiveRun, given: Any, call: Call) -> Found:
         hosted = self._hosted
-        prepared = starting._prepare(live, given, None, {})
+        prepared = starting.prepare(live, given, None, {})
         log = Log(live.id, hosted.graph.digest, hosted.graph.shape, [], call=call)
-        try:
-            hosted.recorder(log.entries).begin(prepared.defaults, prepared.writes, hosted.plan.version, False)
-        except BadWrite as error:
-            raise starting._bad_input(error) from None
+        starting.begin(hosted.recorder(log.entries), prepared, hosted.plan.version)
         checked(log.entries[0], "The input")
         executions = self._executions(live.id)
         if (execution := await executions.start(pack(log), hosted.task_queue)) is not None:

@@ -18,6 +18,7 @@ from fanin import history, routing, writes
 from fanin.deadline import Deadline
 from fanin.errors import UNCATCHABLE
 from fanin.execution import Execution, Perform
+from fanin.failures import error_of, failure_of
 from fanin.lifecycle import LiveRun
 from fanin.memo import Memo
 from fanin.plan import Node, Plan, Route
@@ -35,7 +36,6 @@ from fanin.tracing.records import Retried, Usage
 
 from . import orders
 from .dispatch import Dispatch
-from .failures import error_of, failure_of
 from .hosted import Hosted, queue_of
 from .messages import Kind, Log, Order, Report, Timer
 from .spans import context_of

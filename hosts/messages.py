@@ -7,11 +7,11 @@ from typing import Any, Literal, TypeVar
 
 from msgspec import Struct, field, msgpack
 
+from fanin.failures import Failure
 from fanin.stores.codec import Codec, encode
 from fanin.tracing.records import Retried, RunStatus, Usage
 
 from .errors import TooLarge
-from .failures import Failure
 
 T = TypeVar("T")
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import msgpack
 
+from fanin.failures import brief, error_of, failure_of
 from fanin.frozen import Watched, freeze
 from fanin.functions import Function
 from fanin.memo import Ask, Memo
@@ -21,7 +22,6 @@ from fanin.stores.codec import Codec
 from fanin.stores.entries import Entry, Outcome
 from fanin.tracing.records import Usage
 
-from .failures import Failure, error_of, failure_of
 from .messages import Order, Parent
 from .spans import context_of, id_of
 
@@ -38,19 +38,12 @@ def parents_of(step: LiveStep, codec: Codec) -> list[Parent]:
         if parent in arrivals and parent.status == "failed" and parent.error is not None:
             error = failure_of(parent.error)
             items = [
-                (item.position, codec.tag_field("the item", item.args[-1]), _brief(item.error))
+                (item.position, codec.tag_field("the item", item.args[-1]), brief(item.error))
                 for item in parent.items or ()
                 if item.status == "failed" and item.args and item.error and step.node.name in item.next
             ]
         parents.append(Parent(parent.node.name, parent.visit, parent in arrivals, id_of(parent.span), error, items))
     return parents
-
-
-def _brief(error: BaseException) -> Failure:
-    """Thousands of items may have failed, and all go in one payload."""
-    failure = failure_of(error)
-    failure.frames = ""
-    return failure
 
 
 def item_of(step: LiveStep, codec: Codec) -> tuple[Any, ...]:

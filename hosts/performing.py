@@ -19,6 +19,7 @@ from temporalio.exceptions import ApplicationError
 
 from fanin.errors import GraphChanged
 from fanin.execution import Execution
+from fanin.failures import failure_of
 from fanin.frozen import check_unchanged, freeze
 from fanin.lifecycle import LiveRun
 from fanin.plan import Route
@@ -36,7 +37,6 @@ from fanin.workers import Workers, outlast
 
 from . import keys, orders
 from .errors import TooLarge
-from .failures import failure_of
 from .hosted import Hosted, Notebook
 from .messages import STEP, Order, Report, checked, decode
 from .spans import RemoteSpans, id_of

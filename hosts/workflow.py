@@ -17,6 +17,7 @@ from temporalio.exceptions import ApplicationError
 from fanin import questions
 from fanin.errors import FaninError, GraphChanged, RunFailed
 from fanin.execution import Execution
+from fanin.failures import MAX_TEXT, failure_of
 from fanin.lifecycle import LiveRun
 from fanin.past import Past
 from fanin.stores.codec import encode
@@ -26,7 +27,6 @@ from fanin.tracing.errors import describe
 from .dispatch import Dispatch
 from .driving import Driver
 from .errors import TooLarge
-from .failures import MAX_TEXT, failure_of
 from .hosted import Hosted
 from .messages import RUN, Answers, Call, Failed, Log, compressed, decode, pack, unpack
 from .tasks import reaches, see_through

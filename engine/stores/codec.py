@@ -210,7 +210,8 @@ class Codec:
         if code == _TEXT:
             return str(data, "utf-8", "surrogatepass")
         content = self.decode(data)
-        if not isinstance(content, list if code in (_PAIRS, _INSTANCE) else _KINDS[code].content):
+        expected: Any = list if code in (_PAIRS, _INSTANCE) else _KINDS[code].content
+        if not isinstance(content, expected):
             raise TypeError(f"a value of the kind {code} holds a {type(content).__name__}")
         if code == _PAIRS:
             return dict(zip(content[::2], content[1::2], strict=True))
@@ -264,7 +265,7 @@ def _content(value: Any) -> Any:
 def _rebuild(cls: Any, content: Any) -> Any:
     if issubclass(cls, Enum):
         return cls(content)
-    fields, *rest = content if isinstance(content, list) else ()
+    fields, *rest = list.copy(content)
     if issubclass(cls, tuple):
         return cls(**fields)
     model = hints.is_model(cls)

@@ -9,6 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
+from ..failures import Failure
 from ..tracing.records import RunStatus, StepStatus, ToolCall
 
 
@@ -56,6 +57,8 @@ class Outcome(_Entry, tag=2):
     retries: list[tuple[str, float]] | None = None
     usage: tuple[int, int, float] | None = None
     chosen_on: tuple[str, ...] = ()
+    failure: Failure | None = None
+    """If it took its error edge: what the handler is told, also after a resume."""
 
 
 class End(_Entry, tag=3):

@@ -9,7 +9,6 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
-from ..blocking import block_on
 from ..errors import BadInput, StoreError
 from ..retry import Seconds, is_duration, seconds
 from ..tracing.records import RunInfo, RunStatus
@@ -86,12 +85,6 @@ class PostgresStore(Store):
             closing = asyncio.ensure_future(opened[0].end(opened[1].close))
             await outlast([closing])
             closing.result()
-
-    def __enter__(self) -> Self:
-        return block_on(self.__aenter__(), "async with PostgresStore(...)")
-
-    def __exit__(self, *exception: object) -> None:
-        block_on(self.__aexit__(), "async with PostgresStore(...)")
 
     async def copy_from(self, path: str | os.PathLike[str]) -> Copied:
         """Add the runs, threads and write keys of a SQLite store. It changes no run, and may be repeated."""

@@ -14,7 +14,6 @@ from typing import Any, Self, TypeVar
 
 import aiosqlite
 
-from ..blocking import block_on
 from ..errors import StoreError
 from ..tracing.records import RunInfo, RunStatus
 from ..workers import outlast
@@ -182,12 +181,6 @@ class SQLiteStore(_OnSQLite):
             closing = asyncio.ensure_future(connection.shut())
             await outlast([closing])
             closing.result()
-
-    def __enter__(self) -> Self:
-        return block_on(self.__aenter__(), "async with SQLiteStore(...)")
-
-    def __exit__(self, *exception: object) -> None:
-        block_on(self.__aexit__(), "async with SQLiteStore(...)")
 
     def _explained(self, error: Exception) -> StoreError:
         from .sqlite_file import explain

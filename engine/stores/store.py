@@ -12,8 +12,9 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
+from ..blocking import block_on
 from ..errors import BadInput, NotFound, RunBusy, nearest
 from ..retry import Seconds, is_count, is_duration, seconds
 from ..tracing.records import Question, RunInfo, RunStatus
@@ -45,7 +46,19 @@ class Store(ABC):
         self.live: dict[str, LiveRun] = {}
         """The runs that this process is running through this object."""
 
+    def __enter__(self) -> Self:
+        return block_on(self.__aenter__(), f"async with {type(self).__name__}(...)")
+
+    def __exit__(self, *exception: object) -> None:
+        block_on(self.__aexit__(), f"async with {type(self).__name__}(...)")
+
     # What a backend provides
+
+    @abstractmethod
+    async def __aenter__(self) -> Self: ...
+
+    @abstractmethod
+    async def __aexit__(self, *exception: object) -> None: ...
 
     @abstractmethod
     async def commit(self, changes: Sequence[Change]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import subprocess
 from collections import Counter
 from typing import Annotated, TypedDict
 
@@ -288,3 +289,26 @@ async def test_what_a_recorded_call_spent_survives_a_crash(store):
         await app.run({}, run_id="r")
     assert (await app.get("r")).status == "running"
     assert (await app.resume("r")).usage.input_tokens == 5
+
+
+@pytest.mark.parametrize("options", [{}, {"each": lambda state: [1]}])
+async def test_a_handler_is_told_the_same_error_after_a_resume(options, store):
+    told = []
+
+    def fails(state, *item):
+        raise subprocess.CalledProcessError(402, "pay") from KeyError("card")
+
+    def handler(state, ctx):
+        error = ctx.error.items[0].error if options else ctx.error
+        told.append(
+            (isinstance(error, subprocess.CalledProcessError), error.returncode, str(error), repr(error.__cause__))
+        )
+        ctx.ask("What now?")
+
+    app = build("S>a", nodes={"a": fails, "h": handler}, options={"a": {"on_error": "h", **options}}).compile(
+        store=store
+    )
+    paused = await app.run({})
+    done = await app.resume(paused.id, answer=None)
+    assert told == [(True, 402, "Command 'pay' returned non-zero exit status 402.", "KeyError('card')")] * 2
+    assert done.steps[0].error == paused.steps[0].error == (await store.get(done.id)).steps[0].error

@@ -5,8 +5,8 @@ import pytest
 from msgspec import msgpack
 
 from fanin import BadInput, GraphError, Limit, Retry, Retryable
+from fanin.failures import Failure, error_of, failure_of
 from fanin.temporal import Client, TooLarge, Worker
-from fanin.temporal.failures import Failure, error_of, failure_of
 from fanin.temporal.messages import MAX_ENTRIES, Log, pack, unpack
 from fanin.tracing.errors import describe
 from kit.graphs import build

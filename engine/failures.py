@@ -1,4 +1,4 @@
-"""Carries an exception to another process, well enough for `isinstance`, `on_error` and `Retry` to judge it there.
+"""Carries an exception to another process, or to a resume, well enough for `isinstance`, `on_error` and `Retry`.
 
 Its class is looked up among the modules that are loaded: nothing is imported, and no `__init__` is called.
 """
@@ -14,7 +14,7 @@ from typing import Any, cast
 
 from msgspec import Struct, structs
 
-from fanin.tracing.errors import describe, printable
+from .tracing.errors import describe, printable
 
 MAX_TEXT = 8000
 MAX_PARTS = 200
@@ -62,6 +62,11 @@ def failure_of(error: BaseException, room: Iterator[int] | None = None) -> Failu
     members = related(error.exceptions if isinstance(error, ExceptionGroup) else ())
     cause = next(iter(related([error.__cause__] if error.__cause__ else ())), None)
     return Failure(description, lineage, facts, args, frames, cause, members)
+
+
+def brief(error: BaseException) -> Failure:
+    """Without its traceback: thousands of items may have failed."""
+    return structs.replace(failure_of(error, iter(range(MAX_RELATED))), frames="")
 
 
 def error_of(failure: Failure) -> Exception:
