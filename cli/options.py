@@ -12,7 +12,7 @@ from typing import Annotated, Any
 
 import typer
 
-from fanin.retry import is_duration
+from fanin.quantities import is_duration
 from fanin.tracing.records import RunStatus
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}

@@ -14,7 +14,7 @@ from fanin.stores.entries import Amended, Outcome
 from fanin.stores.rows import StoredRun, checked_name
 from fanin.tracing.records import jsonable
 from fanin.tracing.redaction import Redactor
-from fanin.tracing.report.shown import Shown, masked_info, masked_question, masked_steps, with_failed_maps
+from fanin.tracing.report.shown import Shown, masked_info, masked_question, masked_steps
 from fanin.tracing.shape import Shape
 
 MAX_REPLAYS = 200
@@ -48,7 +48,7 @@ async def read_steps(store: Store, run_id: str) -> list[Step]:
     reading = Reading(stored, None, Codec(None), {}, {})
     steps = reading.run().steps
     kept = _kept(reading, steps)
-    return [step for step in with_failed_maps(steps) if step.id not in kept]
+    return [step for step in steps if step.id not in kept]
 
 
 def _kept(reading: Reading, steps: list[Step]) -> set[str]:

@@ -11,7 +11,7 @@ import fanin
 from fanin import END, START, BadRoute, GraphError, loops
 from fanin.compiler import Declared, compile_plan
 from fanin.functions import Function
-from fanin.retry import seconds
+from fanin.quantities import seconds
 
 from . import channels
 from .callables import Action

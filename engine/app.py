@@ -16,9 +16,9 @@ from .errors import BadInput, StoreError
 from .hooks import Hooks
 from .lifecycle import LiveRun
 from .plan import Plan
+from .quantities import Seconds, is_duration, seconds
 from .questions import NO_ANSWER
 from .recovery import Recovery
-from .retry import Seconds, is_duration, seconds
 from .run import Run
 from .shaping import shape_of
 from .stores.rows import checked_name

@@ -150,6 +150,7 @@ def _function(fn: Callable[..., Any], arguments: int) -> Function:
 
 async def intend(ctx: Context, key: str, operation: str, arguments: Any) -> Intent:
     intention = Intention(checked_name("idempotency key", key), fingerprint((operation, arguments), ctx.deps), ctx.key)
+    ctx._intention = intention
     await _recorder(ctx).intend(intention)
     assert intention.found is not None
     if intention.found_digest != intention.digest:
@@ -164,10 +165,9 @@ async def intend(ctx: Context, key: str, operation: str, arguments: Any) -> Inte
 async def settle(
     ctx: Context, key: str, operation: str, status: WriteStatus, external_id: str | None, error: BaseException | None
 ) -> None:
-    started = ctx._step.started
-    call = ToolCall(
-        printable(operation), status, started, time() - started, None if error is None else describe(error), key
-    )
+    started, reason = ctx._step.started, None if error is None else describe(error)
+    digest = ctx._intention.digest if ctx._intention is not None and ctx._intention.key == key else None
+    call = ToolCall(printable(operation), status, started, time() - started, reason, key, digest)
     recorder = _recorder(ctx)
     recorder.called(ctx._execution.prefix, ctx._step, call, key, None)
     ctx._memo().tool_calls.append(call)

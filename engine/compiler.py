@@ -16,7 +16,8 @@ from .limit import Limit
 from .models import schema_for
 from .options import Stall, Wait
 from .plan import Node, Plan, Router
-from .retry import Retry, is_count, is_duration, is_error_type, seconds
+from .quantities import is_count, is_duration, seconds
+from .retry import Retry, is_error_type
 from .schema import Schema, Values
 from .tracing.errors import printable
 

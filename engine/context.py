@@ -19,8 +19,9 @@ from .errors import BadWrite, FailedItem, ItemsFailed, listed
 from .frozen import freeze
 from .hooks import Hooks
 from .memo import Memo
-from .retry import Seconds
+from .quantities import Seconds
 from .steps import LiveStep, Suspended
+from .stores.rows import Intention
 from .streaming import READY, Hold
 from .tracing.errors import describe
 from .tracing.events import Emitted
@@ -39,7 +40,7 @@ class Context:
     _hold: Hold | None = None
     _tasks: set[asyncio.Task[Any]] | None = None
     _counts: Counter[str] | None = None
-
+    _intention: Intention | None = None
     _pause: Suspended | None = None
 
     def __init__(self, execution: Execution, step: LiveStep, *, in_attempt: bool = False) -> None:

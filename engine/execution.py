@@ -7,14 +7,16 @@ comes twice: to spread them, and to gather their writes. Everything else is a la
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import inspect
-from collections.abc import Awaitable, Callable, Hashable, Iterable, Sequence, Set
+from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence, Set
 from itertools import islice
 from time import perf_counter, time
 from typing import TYPE_CHECKING, Any
 
 from . import history, routing, writes
 from .attempts import attempt, recover
+from .commands import Command
 from .context import Context
 from .errors import BadRoute, BadWrite, LoopLimit, StepLimit
 from .frozen import freeze
@@ -199,7 +201,7 @@ class Execution:
     async def _perform(self, step: LiveStep) -> Sequence[LiveStep]:
         node, values, owner = step.node, step.values, step.owner
         began = perf_counter()
-        after = None
+        after = result = None
         try:
             if step.calls:
                 step.started = time()
@@ -251,8 +253,16 @@ class Execution:
             return ()
         except BaseException as error:
             step.duration = perf_counter() - began
+            self._learn_refused(result)
             raise self.give_up(step, error)  # noqa: B904 (it keeps its own cause)
         return self.scheduler.end(step, route, after) if owner is None else self.scheduler.end_item(step, owner)
+
+    def _learn_refused(self, result: Any) -> None:
+        """A router or a validator may have quoted a secret of writes that will never reach the state."""
+        update = result.update if isinstance(result, Command) else result
+        if self.run.app.plan.secrets and isinstance(update, Mapping):
+            with contextlib.suppress(RecursionError):
+                self.run.redactor.learn(update)
 
     def _refused(self, step: LiveStep, error: BaseException) -> None:
         # The ceiling stops loop limits that are routed to each other.
@@ -326,7 +336,10 @@ class Execution:
         inside = self.failed_inside.pop(step, None)
         cancelled = self.workers.stopping or step.dropped
         if error is None or (cancelled and not isinstance(error, KeyboardInterrupt | SystemExit)):
-            step.status, step.error = "paused" if _waits(step) else "cancelled", None
+            # A step whose item has ended the run has failed with it.
+            fallen = (item.error for item in step.items or () if item.status == "failed" and item in self.unfinished)
+            step.error = next(fallen, None)
+            step.status = "failed" if step.error is not None else "paused" if _waits(step) else "cancelled"
             error = asyncio.CancelledError()
         else:
             if isinstance(error, asyncio.CancelledError):

@@ -9,7 +9,8 @@ from .app import App
 from .compiler import Declared, Targets, compile_plan
 from .limit import Limit
 from .options import Stall, Wait
-from .retry import Retry, Seconds
+from .quantities import Seconds
+from .retry import Retry
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider

@@ -17,9 +17,9 @@ from .execution import Execution
 from .frozen import Watched, check_unchanged
 from .limited import Limited
 from .past import Past
+from .quantities import Seconds, is_duration, seconds
 from .renaming import Renames
 from .replay import Mismatch
-from .retry import Seconds, is_duration, seconds
 from .run import Run
 from .schema import Values, Writes
 from .steps import Suspended
@@ -158,6 +158,8 @@ class LiveRun:
                 await recorder.end(self._left(), None, None, None)
             raise
         self.recorder = recorder
+        if self.app.plan.secrets:
+            recorder.redactor = self.redactor
 
     async def as_stored(self, reading: Reading) -> Run[Any]:
         """There is nothing to do but to show the run."""
@@ -288,7 +290,7 @@ class LiveRun:
 
     async def _end(self, past: Past, standing: Standing, error: str | None = None) -> Run[Any]:
         """Record an end that the caller is about to hear of. A store that cannot must not hide the reason."""
-        self.result = Run(self.id, standing.status, past, None, error, self.trace_id)
+        self.result = Run(self.id, standing.status, past, None, error, self.trace_id, learnt=self._redactor)
         if self.recorder is not None:
             with contextlib.suppress(StoreError):
                 await self.recorder.end(standing, error, self.trace_id, past)

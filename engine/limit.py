@@ -17,7 +17,7 @@ from time import monotonic
 from typing import Any
 
 from .errors import BadInput, Overloaded
-from .retry import Seconds, is_count, is_duration, seconds
+from .quantities import Seconds, is_count, is_duration, seconds
 
 TIMER_SLACK = 0.005
 """Timers fire late. A bucket holds this many seconds of tokens at least, so that a high rate is still reached."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from .retry import Seconds, is_count, is_duration
+from .quantities import Seconds, is_count, is_duration
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)

@@ -20,7 +20,7 @@ from .errors import BadAnswer, BadWrite, QuestionExpired, StoreError, listed
 from .frozen import freeze, thaw
 from .memo import Ask, fingerprint
 from .past import Past, prefix_of
-from .retry import Seconds, is_duration, seconds
+from .quantities import Seconds, is_duration, seconds
 from .steps import Suspended
 from .stores.rows import MAX_NAME_LENGTH
 from .tracing.errors import printable

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from .quantities import seconds
 from .races import RacingScheduler
-from .retry import seconds
 from .steps import LiveStep, Suspended
 from .workers import insist
 

@@ -34,6 +34,7 @@ from .stores.entries import (
 from .stores.rows import Intention, Settlement, Standing
 from .tracing.errors import describe
 from .tracing.records import ToolCall
+from .tracing.redaction import Redactor
 from .workers import outlast
 
 if TYPE_CHECKING:
@@ -55,6 +56,7 @@ class Recorder:
         self._ended = False
         self._marked = 0
         self._once: set[str] = set()
+        self.redactor: Redactor | None = None
 
     def begin(self, defaults: dict[str, Any], writes: dict[str, Any], version: str | None, whole: bool) -> None:
         self._add(Begin(self._codec.tag_fields(writes), self._codec.tag_fields(defaults), version, whole))
@@ -146,7 +148,7 @@ class Recorder:
                 for target, args in step.sends.items()
             }
         if step.error is not None:
-            entry.error = describe(step.error)
+            entry.error = describe(step.error) if routed else self._without_secrets(describe(step.error))
             if routed and step.status == "failed" and step.items is None:
                 entry.failure = brief(step.error)
         if step.retries:
@@ -157,7 +159,7 @@ class Recorder:
         """Record the run's end, once, and wait for the commit even if cancelled."""
         if not self._ended:
             self._ended = True
-            self._add(End(standing.status, error, trace_id))
+            self._add(End(standing.status, error and self._without_secrets(error), trace_id))
             if self.may_have_questions and past is not None:
                 standing = standing._replace(
                     assignees=frozenset() if standing.status == "cancelled" else past.assignees()
@@ -171,6 +173,10 @@ class Recorder:
                 await outlast([committed])
                 committed.exception()
             raise
+
+    def _without_secrets(self, error: str) -> str:
+        """A reader learns the secrets from the stored writes, and those of a step that was given up are not stored."""
+        return error if self.redactor is None else self.redactor.of_secrets_alone().text(error)
 
     def _add(self, entry: Entry) -> None:
         data = encode(entry)

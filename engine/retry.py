@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from datetime import timedelta
 from typing import Any, TypeVar
 
 from .errors import UNCATCHABLE, LoopLimit, QuestionExpired, Retryable
+from .quantities import Seconds, is_count, is_duration, seconds
 
 T = TypeVar("T")
-Seconds = float | timedelta
 
 MAX_RETRY_AFTER = 300.0
 """A server that asks for a longer wait than this, and than `max_wait`, is not tried again."""
@@ -27,20 +25,6 @@ _LOST_CONNECTIONS = {
     "anthropic": {"APIConnectionError"},
     "requests": {"ConnectionError", "Timeout", "ChunkedEncodingError"},
 }
-
-
-def seconds(duration: Seconds) -> float:
-    return duration.total_seconds() if isinstance(duration, timedelta) else duration
-
-
-def is_duration(value: object, *, zero: bool = False) -> bool:
-    if not isinstance(value, int | float | timedelta) or isinstance(value, bool):
-        return False
-    return 0 < seconds(value) < math.inf or (zero and seconds(value) == 0)
-
-
-def is_count(value: object) -> bool:
-    return type(value) is int and value >= 1
 
 
 def is_error_type(value: object) -> bool:

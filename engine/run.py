@@ -33,6 +33,7 @@ class Run(Generic[State]):
         error: str | None = None,
         trace_id: str | None = None,
         closed: bool = False,
+        learnt: Redactor | None = None,
     ) -> None:
         self.id = id
         self.status = status
@@ -41,6 +42,7 @@ class Run(Generic[State]):
         self.trace_id = trace_id
         """The id of its OpenTelemetry trace, if one was recorded."""
         self._closed = closed or status in ("done", "cancelled")
+        self._learnt = learnt
         self._past = past
         self._values = values
 
@@ -129,7 +131,7 @@ class Run(Generic[State]):
         """Masks this run's secrets, and anything that the filter recognises, in text or values that are to be shown."""
         steps = [step for _, step, _ in self._past.steps()]
         pasts = [self._past, *(step.inner for step in steps if step.inner is not None)]
-        redactor = Redactor({name for past in pasts for name in past.schema.secrets})
+        redactor = self._learnt or Redactor({name for past in pasts for name in past.schema.secrets})
         for past in pasts:
             redactor.learn(past.base or (past.entrance.overlay if past.entrance else {}))
         for step in (self._past.start, *steps):

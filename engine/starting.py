@@ -15,9 +15,9 @@ from .forks import forked
 from .lifecycle import LiveRun
 from .limit import Lane, Limit
 from .memo import fingerprint
+from .quantities import seconds
 from .reading import Reading
 from .recorder import Recorder
-from .retry import seconds
 from .run import Run
 from .schema import Values, Writes
 from .steps import Suspended

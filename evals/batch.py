@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from fanin import BadInput
 
-from ..retry import is_count
+from ..quantities import is_count
 from ..workers import outlast
 
 Item = TypeVar("Item")

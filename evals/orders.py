@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from fanin import App, BadInput, Context, MemoryStore, Run, StateGraph
 
 from ..hooks import Proceed
-from ..retry import is_count
+from ..quantities import is_count
 from ..tracing.records import jsonable
 from ..workers import outlast
 from .cases import Case

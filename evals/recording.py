@@ -29,6 +29,7 @@ class Outcome(NamedTuple):
     key: str
     status: str
     receipt: str | None
+    digest: str | None
 
 
 async def thread_state(store: Store, run: Run[Any]) -> dict[str, Any] | None:
@@ -65,7 +66,9 @@ def replies(run: Run[Any]) -> list[Reply]:
 
 def outcomes(run: Run[Any]) -> list[Outcome]:
     last = {
-        (step.id, call.idempotency_key): Outcome(step.id, call.tool, call.idempotency_key, call.status, _receipt(step))
+        (step.id, call.idempotency_key): Outcome(
+            step.id, call.tool, call.idempotency_key, call.status, _receipt(step), call._digest
+        )
         for step in run.steps
         for call in step.tool_calls
         if call.idempotency_key is not None

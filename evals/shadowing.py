@@ -166,12 +166,14 @@ def _state(old: Run[Any], new: Run[Any], ignore: Collection[str]) -> Iterator[Di
 
 
 def _writes(old: Run[Any], new: Run[Any]) -> Iterator[Difference]:
-    before, now = ({(one.operation, one.key): one.step_id for one in recording.outcomes(run)} for run in (old, new))
+    before, now = ({(one.operation, one.key): one for one in recording.outcomes(run)} for run in (old, new))
     gone = Counter(operation for operation, key in before if (operation, key) not in now)
-    for (operation, key), step_id in now.items():
+    for (operation, key), write in now.items():
         if (operation, key) not in before:
             how = "under another key" if gone[operation] > 0 else "and was not"
             gone[operation] -= 1
-            yield Difference("writes", f"{operation!r} is now written, {how}: {key!r}.", step_id)
+            yield Difference("writes", f"{operation!r} is now written, {how}: {key!r}.", write.step_id)
+        elif write.digest != before[operation, key].digest:
+            yield Difference("writes", f"{operation!r} is now written with other arguments: {key!r}.", write.step_id)
     for operation in gone.elements():
         yield Difference("writes", f"{operation!r} was written, and no longer is.")

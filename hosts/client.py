@@ -15,8 +15,8 @@ from fanin.errors import BadAnswer, BadInput, CannotResume, NotFound, RunBusy, R
 from fanin.failures import error_of
 from fanin.lifecycle import LiveRun
 from fanin.memo import fingerprint
+from fanin.quantities import Seconds, seconds
 from fanin.questions import NO_ANSWER
-from fanin.retry import Seconds, seconds
 from fanin.run import Run
 from fanin.stores.codec import encode
 from fanin.stores.entries import End
@@ -212,7 +212,7 @@ class Client(Generic[State]):
         try:
             yield call
         except RunFailed as error:
-            failure, spans._redactor = error.__cause__, error.run.redactor
+            failure, spans.redactor = error.__cause__, error.run.redactor
             raise
         finally:
             if live.result is not None:

@@ -22,10 +22,10 @@ from fanin.failures import error_of, failure_of
 from fanin.lifecycle import LiveRun
 from fanin.memo import Memo
 from fanin.plan import Node, Plan, Route
+from fanin.quantities import seconds
 from fanin.races import RacingScheduler
 from fanin.racing import Racing
 from fanin.reading import frozen_writes, remember
-from fanin.retry import seconds
 from fanin.schema import Values
 from fanin.steps import LiveStep, Suspended
 from fanin.stores.entries import Asked, Called, Outcome, Spread

@@ -12,7 +12,7 @@ from .messages import SpanId
 
 class RemoteSpans(Spans):
     def __init__(self, tracer: Tracer, run: SpanId, values: bool, redactor: Redactor) -> None:
-        self._tracer, self._values, self._redactor = tracer, values, redactor
+        self._tracer, self._values, self.redactor = tracer, values, redactor
         self.run = NonRecordingSpan(context_of(run))
 
 

@@ -14,7 +14,7 @@ from temporalio.service import RPCError
 
 from fanin.app import App
 from fanin.errors import BadInput, nearest
-from fanin.retry import Seconds, is_count, is_duration, seconds
+from fanin.quantities import Seconds, is_count, is_duration, seconds
 
 from . import keys
 from .errors import HostError

@@ -74,6 +74,8 @@ class ToolCall:
     duration: float
     error: str | None = None
     idempotency_key: str | None = None
+    _digest: str | None = dataclasses.field(default=None, repr=False, metadata={_NO_DATA: True})
+    """Of an outside write's arguments. It is never shown, since short arguments could be guessed from it."""
 
 
 @dataclass(frozen=True, slots=True)

@@ -39,7 +39,7 @@ class Spans:
     """The spans of one run, under the caller's current one. `values` adds the values of each step's writes."""
 
     def __init__(self, tracer: Tracer, graph: str, run_id: str, values: bool, redactor: Redactor) -> None:
-        self._redactor = redactor
+        self.redactor = redactor
         self._tracer = tracer
         self._values = values
         self.run = tracer.start_span(
@@ -113,7 +113,7 @@ class Spans:
         if writes:
             span.set_attribute("fanin.step.writes", printable(",".join(writes)))
             if self._values:
-                span.set_attribute("fanin.step.values", json.dumps(self._redactor.value(writes), ensure_ascii=False))
+                span.set_attribute("fanin.step.values", json.dumps(self.redactor.value(writes), ensure_ascii=False))
         if route is not None:
             span.set_attribute("fanin.step.next", ",".join(route))
         if attempts > 1:
@@ -130,7 +130,7 @@ class Spans:
         span.end()
 
     def _describe(self, error: BaseException) -> str:
-        return self._redactor.text(describe(error))
+        return self.redactor.text(describe(error))
 
     def _mark_failed(self, span: Span, error: BaseException) -> None:
         span.set_attribute("error.type", type(error).__name__)
@@ -139,7 +139,7 @@ class Spans:
     def _record(self, span: Span, error: BaseException) -> None:
         # Not `record_exception`: it would export the error's notes and causes, which quote state values.
         kind, _, message = self._describe(error).partition(": ")
-        frames = self._redactor.text(printable("".join(traceback.format_tb(error.__traceback__))))
+        frames = self.redactor.text(printable("".join(traceback.format_tb(error.__traceback__))))
         span.add_event(
             "exception", {"exception.type": kind, "exception.message": message, "exception.stacktrace": frames}
         )

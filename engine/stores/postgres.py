@@ -10,7 +10,7 @@ from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 from ..errors import BadInput, StoreError
-from ..retry import Seconds, is_duration, seconds
+from ..quantities import Seconds, is_duration, seconds
 from ..tracing.records import RunInfo, RunStatus
 from ..workers import outlast
 from . import postgres_reads

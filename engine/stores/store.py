@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 from ..blocking import block_on
 from ..errors import BadInput, NotFound, RunBusy, nearest
-from ..retry import Seconds, is_count, is_duration, seconds
+from ..quantities import Seconds, is_count, is_duration, seconds
 from ..tracing.records import Question, RunInfo, RunStatus
 from ..tracing.shape import Shape
 from .rows import Change, Query, StoredRun, StoredThread, checked_name

@@ -246,3 +246,15 @@ async def test_an_unhandled_failure_cancels_the_other_branches_and_waits_for_the
     assert str(error) == "Run 'r' of 'graph' failed at 'b': KeyError: 'x'"
     assert statuses(error.run) == statuses(await app.get("r")) == {"a#1": "cancelled", "b#1": "failed", "c#1": "done"}
     assert error.run.state == {"log": ["c"]}
+
+
+async def test_a_step_whose_item_ends_the_run_has_failed_and_its_siblings_are_cancelled(store):
+    async def item(state, number):
+        return 1 / number if not number else await forever(state)
+
+    options = {name: {"each": lambda state, first=first: [first, 2]} for first, name in enumerate("mw")}
+    app = build("S>m,w", nodes={"m": item, "w": item}, options=options).compile(store=store)
+    error = await failure(app, ZeroDivisionError, run_id="r")
+    for run in (error.run, await app.get("r")):
+        wholes = {step.id: (step.status, step.error) for step in run.steps if "[" not in step.id}
+        assert wholes == {"m#1": ("failed", "ZeroDivisionError: division by zero"), "w#1": ("cancelled", None)}

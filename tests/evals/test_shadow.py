@@ -73,6 +73,11 @@ async def test_a_change_is_listed_from_its_first_step(past):
     assert "under another key: 'new'" in "".join(await changes(shop(key=lambda sale: "new"), past, "paid"))
 
 
+async def test_a_write_with_other_arguments_under_the_same_key_is_listed(past):
+    found = await changes(shop(arguments=["order"]), past, "paid")
+    assert found == ["writes at pay#1: 'pay' is now written with other arguments: 'pay-O-1'."]
+
+
 async def test_a_new_write_is_sent_only_if_asked(past):
     for send, paid in ((False, []), (True, ["pay-O-2"])):
         bank = Bank()

@@ -53,9 +53,8 @@ def shop(*, limit=100, key=lambda sale: f"pay-{sale['order']}", stock=stock, que
     async def verify(sale):
         return {"verified": sale["amount"] <= limit}
 
-    paying = write(
-        pay, operation="pay", key=key, arguments=["order", "amount"], lookup=lookup, otherwise="ask", **options
-    )
+    options = {"arguments": ["order", "amount"]} | options
+    paying = write(pay, operation="pay", key=key, lookup=lookup, otherwise="ask", **options)
     graph = StateGraph(Sale, name="shop").add_node("price", price)
     graph.add_node("stock", stock, retry=Retry(attempts=2, initial=3600, max_wait=3600), on_error={OSError: "ask"})
     graph.add_node("rules", rules).add_node("verify", verify).add_node("pay", paying)

@@ -129,6 +129,29 @@ async def test_a_secret_and_what_the_filter_knows_are_masked_everywhere(lines, c
     assert stored.state["pin"] == "second-pin"
 
 
+@pytest.mark.parametrize("by", ["router", "validator"])
+async def test_a_secret_is_masked_though_its_write_was_refused(by, lines, store):
+    def refuse(pin, asked):
+        if pin and asked == by:
+            raise ValueError(f"{pin} is too easy")
+
+    @dataclasses.dataclass
+    class State:
+        pin: Annotated[str, Secret] = ""
+
+        def __post_init__(self):
+            refuse(self.pin, "validator")
+
+    read, provider = lines(), Recording()
+    routes = {"a": lambda state: refuse(state.pin, "router")}
+    app = build("S>a a?E", routes, schema=State, nodes={"a": returns({"pin": "new-pin"})})
+    error = await failure(app.compile(store=store, tracer_provider=provider), Exception, run_id="r")
+    records = [run.redactor.value(run.record()) for run in (error.run, await store.get("r"))]
+    for shown in (read(), [span.to_json() for span in provider.spans.values()], *records):
+        assert "[secret] is too easy" in str(shown)
+        assert "new-pin" not in str(shown)
+
+
 @dataclasses.dataclass(slots=True)
 class AsClass:
     amount: int = 1

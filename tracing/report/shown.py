@@ -6,7 +6,7 @@ the run's status. Step ids and node names come from the graph, not from its data
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,7 +14,7 @@ from typing import Any
 from ..records import Question, Retried, RunInfo, Step, ToolCall, Usage, jsonable
 from ..redaction import Redactor
 from ..shape import Shape
-from .timing import Timing, is_item, timing, whole_of
+from .timing import Timing, timing, whole_of
 
 
 @dataclass(frozen=True)
@@ -80,17 +80,6 @@ class Shown:
         }
 
 
-def with_failed_maps(steps: Iterable[Step]) -> Iterator[Step]:
-    """The engine cancels a map that one of its items has brought down. To a reader, it has failed."""
-    errors: dict[str, str | None] = {}
-    for step in steps:  # Parts come before their whole.
-        if step.status == "cancelled" and step.id in errors:
-            step = replace(step, status="failed", error=errors[step.id])
-        elif step.status == "failed" and not step.next and is_item(step.id):
-            errors.setdefault(whole_of(step.id), step.error)
-        yield step
-
-
 def info_record(info: RunInfo, crashed: bool) -> dict[str, Any]:
     facts = jsonable(info)
     return {"run_id": facts.pop("id"), **facts, "crashed": crashed}
@@ -116,7 +105,7 @@ def _masked_call(call: ToolCall, redactor: Redactor) -> ToolCall:
 
 
 def masked_steps(steps: Iterable[Step], redactor: Redactor) -> list[Step]:
-    return [_masked_step(step, redactor) for step in with_failed_maps(steps)]
+    return [_masked_step(step, redactor) for step in steps]
 
 
 def masked_question(question: Question, redactor: Redactor) -> dict[str, Any]:
