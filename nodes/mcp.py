@@ -67,15 +67,12 @@ class MCPServer:
         timeout: float = 60,
     ) -> None:
         require("mcp", "mcp", "An MCPServer")
-        if isinstance(target, str):
-            if not target.lower().startswith(("http://", "https://")):
-                raise BadInput("An MCPServer takes a URL, or a command as a list of words: ['python', 'server.py'].")
-            if env or cwd:
-                raise BadInput("An MCPServer takes env and cwd only with a command.")
-        elif not (isinstance(target, Sequence) and target and all(isinstance(w, str | os.PathLike) for w in target)):
+        is_url = isinstance(target, str) and target.lower().startswith(("http://", "https://"))
+        words = target if isinstance(target, Sequence) and not isinstance(target, str) else ()
+        if not is_url and not (words and all(isinstance(word, str | os.PathLike) for word in words)):
             raise BadInput("An MCPServer takes a URL, or a command as a list of words: ['python', 'server.py'].")
-        elif headers:
-            raise BadInput("An MCPServer takes headers only with a URL.")
+        if (env or cwd) if is_url else headers:
+            raise BadInput("An MCPServer takes env and cwd only with a command, and headers only with a URL.")
         if type(timeout) not in (int, float) or not 0 < timeout < math.inf:
             raise BadInput(f"An MCPServer takes seconds as timeout, not {timeout!r}.")
         where = target if isinstance(target, str) else tuple(os.fspath(word) for word in target)

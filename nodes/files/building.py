@@ -79,9 +79,10 @@ def shared(graph: dict[str, Any], scope: Scope) -> tuple[dict[str, Any], dict[st
     """The models and the limits that the file defines. One that has a problem is None."""
     models: dict[str, Any] = {}
     limits: dict[str, Any] = {}
-    if isinstance(graph.get("models"), dict) and len(graph["models"]) > MAX_MODELS:
+    defined = graph["models"] if isinstance(graph.get("models"), dict) else {}
+    if len(defined) > MAX_MODELS:
         scope.source.stop(f"A file may define {MAX_MODELS} models.")
-    for name, given in graph["models"].items() if isinstance(graph.get("models"), dict) else ():
+    for name, given in defined.items():
         try:
             models[name] = Model(**given) if sound(given) else None
         except BadInput as error:

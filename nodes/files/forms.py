@@ -32,8 +32,7 @@ class Form:
     def check(self, value: Any, where: Where, source: Source) -> Any:
         if self.takes(value):
             return self.keep(value, where, source)
-        found = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(value))
-        found = "empty" if isinstance(value, str) and not value.strip() else found
+        found = {dict: "a mapping", list: "a list", type(None): "empty"}.get(type(None if value == "" else value))
         source.report(where, f"This must be {self.wanted}, but is {found or f'{kind(value)}, {value!r:.60}'}.")
         return BAD
 

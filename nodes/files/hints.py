@@ -42,13 +42,12 @@ def hint_of(given: Any, where: Where, scope: Scope) -> Any:
     if isinstance(given, list):
         return one_of(given)
     if isinstance(given, str):
-        classes = {name: cls for name, cls in scope.functions.items() if isinstance(cls, type)}
         try:
             tree = conditions.parse(given)
         except BadInput:
             tree = None
         try:
-            return _written(tree, TYPES | classes)
+            return _written(tree, TYPES | scope.classes)
         except BadInput as error:
             scope.source.report(where, str(error))
             return Any

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from types import ModuleType
 from typing import Any, TypeVar
 
@@ -21,6 +22,8 @@ from .forms import sound
 from .problems import Source, Where
 
 T = TypeVar("T")
+
+HAND_OVER = "Hand it over with functions= or --functions."
 
 
 def functions_of(module: ModuleType) -> dict[str, Any]:
@@ -50,6 +53,10 @@ class Scope:
     models: Mapping[str, Model]
     limits: Mapping[str, Limit]
 
+    @cached_property
+    def classes(self) -> dict[str, type]:
+        return {name: cls for name, cls in self.functions.items() if isinstance(cls, type)}
+
     def find(self, what: str, name: str, known: Mapping[str, T], where: Where, how: str) -> T | None:
         if name not in known:
             self.source.report(where, f"There is no {what} {name!r}. {nearest(name, known) if known else how}")
@@ -57,7 +64,7 @@ class Scope:
 
     def body(self, name: str, where: Where) -> Any:
         """A function, a ready-made node or a compiled graph."""
-        found = self.find("function", name, self.functions, where, "Hand it over with functions= or --functions.")
+        found = self.find("function", name, self.functions, where, HAND_OVER)
         return missing if found is None else found
 
     def function(self, name: str, where: Where) -> Callable[..., Any]:
@@ -71,7 +78,7 @@ class Scope:
         return self.find("MCP server", name, self.servers, where, "Hand it over with servers= or --mcp.")
 
     def error(self, name: str, where: Where) -> type[Exception]:
-        names = {**vars(builtins), **vars(fanin), **vars(nodes), **self.functions}
+        names = {**vars(builtins), **vars(fanin), **vars(nodes), **self.classes}
         errors = {key: cls for key, cls in names.items() if isinstance(cls, type) and issubclass(cls, Exception)}
         return self.find("error", name, errors, where, "") or type(name.replace("\0", ""), (Exception,), {})
 

@@ -18,7 +18,7 @@ from ..outside import Status
 from .forms import BAD, sound
 from .hints import hint_of, one_of
 from .problems import Source, Where
-from .scope import Scope
+from .scope import HAND_OVER, Scope
 
 MAX_PROMPTS = 5_000_000
 
@@ -99,9 +99,7 @@ class State:
         if isinstance(given, dict):
             return {name: hint_of(part, ("state", name), self._scope) for name, part in given.items()}
         if isinstance(given, str):
-            classes = {name: cls for name, cls in self._scope.functions.items() if isinstance(cls, type)}
-            how = "Hand it over with functions= or --functions."
-            self._class = self._scope.find("class", given, classes, ("state",), how)
+            self._class = self._scope.find("class", given, self._scope.classes, ("state",), HAND_OVER)
         return hints_of(self._class)
 
     def _written(self, name: str, node: dict[str, Any]) -> Iterator[tuple[str, Any]]:

@@ -116,10 +116,9 @@ class Wiring:
                 self._edges.append((name, END))
             elif not own and name not in leaving and "destinations" not in node:
                 self._edges.append((name, self._following(name, following)))
-        for edge in dict.fromkeys(self._edges):
-            if edge not in joined:
-                built.add_edge(*edge)
         for source, name in dict.fromkeys([*self._edges, *sorted(joined)]):
+            if (source, name) not in joined:
+                built.add_edge(source, name)
             if self._is_bare_check(source) and self._is_bare_check(name):
                 why = f"{name!r} would replace the verdict of {source!r} before anything has read it."
                 self._report(("nodes", name), f"{why} Make them one check, or give each a namespace.")
