@@ -1,4 +1,5 @@
 import asyncio
+import gc
 
 from fanin.examples.service.lookups import HttpDesk, client_for, serving_lookups
 from fanin.examples.support_ticket import LocalDesk
@@ -14,3 +15,4 @@ async def test_a_lookup_cancelled_at_any_moment_keeps_no_place_in_the_pool():
                 lookup.cancel()
                 await asyncio.wait([lookup])
                 assert [held for held in client._transport._pool.connections if not held.is_idle()] == [], turns
+    gc.collect()  # A socket that was left open warns here.
