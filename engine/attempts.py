@@ -45,6 +45,8 @@ async def attempt(execution: Execution, step: LiveStep, function: Function, args
         if ctx is not None:
             ctx._hold = hold
     deadline = None if node.timeout is None or node.outside else Deadline(node.timeout, step, hold)
+    if ctx is not None:
+        ctx._deadline = deadline
     try:
         if execution.hooks is not None and function is node.body:
             ctx = ctx or Context(execution, step, in_attempt=True)

@@ -15,6 +15,7 @@ from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import calls, questions, renaming
+from .deadline import Deadline
 from .errors import BadWrite, FailedItem, ItemsFailed, listed
 from .frozen import freeze
 from .hooks import Hooks
@@ -38,6 +39,7 @@ class Context:
 
     _over = False
     _hold: Hold | None = None
+    _deadline: Deadline | None = None
     _tasks: set[asyncio.Task[Any]] | None = None
     _counts: Counter[str] | None = None
     _intention: Intention | None = None
@@ -177,6 +179,10 @@ class Context:
     def timeout(self) -> float | None:
         """The node's `timeout`, in seconds."""
         return self._step.node.timeout
+
+    def untimed(self) -> contextlib.AbstractContextManager[None]:
+        """In an async node, a block whose time is not part of the `timeout`: a wait in a queue."""
+        return contextlib.nullcontext() if self._deadline is None else self._deadline.paused()
 
     @property
     def reads(self) -> frozenset[str] | None:

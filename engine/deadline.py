@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import asyncio
+import contextlib
+from collections.abc import Iterator
 from typing import Any, cast
 
 from .steps import LiveStep
@@ -19,15 +21,36 @@ class Deadline:
     a node cannot close its connections. This leaves time to clean up, and then insists.
     """
 
-    __slots__ = ("_cancels", "_credited", "_hold", "_step", "_task", "_timer")
+    __slots__ = ("_cancels", "_credited", "_due", "_hold", "_pauses", "_step", "_task", "_timer")
 
     def __init__(self, seconds: float, step: LiveStep, hold: Hold | None) -> None:
         self._task = cast("asyncio.Task[Any]", asyncio.current_task())
-        self._timer = self._task.get_loop().call_later(seconds, self._expire)
+        self._arm(seconds)
         self._step = step
         self._hold = hold
         self._credited = 0.0
-        self._cancels = 0
+        self._cancels = self._pauses = 0
+
+    def _arm(self, seconds: float) -> None:
+        loop = self._task.get_loop()
+        self._timer, self._due = loop.call_later(seconds, self._expire), loop.time() + seconds
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Stop the clock, unless it has run out. While it stands, `_due` is the time that is left."""
+        if self._cancels:
+            yield
+            return
+        if not self._pauses:
+            self._timer.cancel()
+            self._due -= self._task.get_loop().time()
+        self._pauses += 1
+        try:
+            yield
+        finally:
+            self._pauses -= 1
+            if not self._pauses:
+                self._arm(self._due)
 
     def _expire(self) -> None:
         held = 0.0 if self._hold is None or self._cancels else self._hold.seconds - self._credited
@@ -37,12 +60,13 @@ class Deadline:
             self._step.expired = True
             self._cancels += 1
             self._task.cancel()
-        self._timer = self._task.get_loop().call_later(held or CLEANUP_SECONDS, self._expire)
+        self._arm(held or CLEANUP_SECONDS)
 
     def close(self) -> bool:
         """Whether it expired."""
         self._timer.cancel()
         self._step.expired = False
+        self._pauses += 1  # A pause that ends later must not start the clock.
         for _ in range(self._cancels):
             self._task.uncancel()
         return self._cancels > 0

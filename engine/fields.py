@@ -30,7 +30,7 @@ _EMPTY: dict[Any, Any] = {
     **dict.fromkeys([dict, abc.Mapping, abc.MutableMapping], FrozenDict()),
     **dict.fromkeys([set, abc.Set, abc.MutableSet], FrozenSet()),
     int: 0,
-    float: 0.0,
+    float: 0,  # Not 0.0, which would make a float of every sum of integers.
 }
 
 

@@ -32,6 +32,8 @@ def accept(schema: Schema, step: LiveStep, result: Any, watched: Watched) -> Non
         allowed = listed(sorted(node.writes)) or "none"
         raise BadWrite(f"wrote to {others[0]!r}, but its writes= allows only {allowed}.", others[0])
     if node.namespace is not None:
+        if not checked and Overwrite in map(type, writes.values()):
+            raise BadWrite("wrote an Overwrite, which cannot replace a field from under a namespace.", node.namespace)
         writes = {node.namespace: dict(writes)}
     step.writes = writes if checked else schema.check(writes, step.values, watched, step.owner is None)
     if schema.once:

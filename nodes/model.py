@@ -145,9 +145,12 @@ class Model:
             self._under_way[ctx.run_id] += estimate
             owed, self._debt.tokens = self._debt.tokens, 0
         try:
-            async with self._rate.hold(cost=estimate + owed) if self._rate else contextlib.nullcontext():
-                owed = 0
-                yield
+            if self._rate is not None:
+                with ctx.untimed():
+                    async with self._rate.hold(cost=estimate + owed):
+                        pass
+            owed = 0
+            yield
         finally:
             with self._lock:
                 self._debt.tokens += owed

@@ -13,7 +13,6 @@ from fanin import BadInput, append, last, merge, once
 from .. import conditions
 from ..inference import typed_dict, union
 from ..names import nearest
-from ..operands import number
 from .forms import sound
 from .problems import Where
 from .scope import Scope
@@ -55,14 +54,7 @@ def hint_of(given: Any, where: Where, scope: Scope) -> Any:
     if "reducer" not in given:
         return hint
     reducer = scope.find("reducer", given["reducer"], {**REDUCERS, **scope.functions}, (*where, "reducer"), "")
-    if hint is float and reducer is operator.add:
-        reducer = _add_numbers
     return hint if reducer is None else Annotated[hint, reducer]
-
-
-def _add_numbers(old: Any, new: Any) -> Any:
-    """A field of floats starts at 0.0, which would make a float of every sum of integers."""
-    return (old or 0) + number(new)
 
 
 def _described(given: dict[str, Any], where: Where, scope: Scope) -> Any:

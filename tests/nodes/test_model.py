@@ -123,12 +123,18 @@ async def test_what_one_node_used_holds_back_another_of_the_same_model(llm):
     for _ in range(2):
         await alone(node(model)).run({})
     for _ in range(2):  # A request that gave up waiting does not take the debt with it.
-        await failure(alone(node(model), timeout=0.2, retry=None), TimeoutError)
+        waiting = asyncio.create_task(alone(node(model), timeout=0.01, retry=None).run({}))
+        assert not (await asyncio.wait([waiting], timeout=0.2))[0], "The wait is not part of the timeout."
+        waiting.cancel()
+        await asyncio.wait([waiting])
     assert len(llm.requests) == 2
 
 
 async def test_a_timeout_closes_the_connection_and_leaves_no_task(llm, no_task_left):
-    await failure(alone(node(llm.will(HANGS, HANGS)), timeout=0.5, retry=Retry(2, initial=0)), TimeoutError)
+    await failure(
+        alone(node(llm.will(HANGS, HANGS, tokens_per_minute=6000)), timeout=0.5, retry=Retry(2, initial=0)),
+        TimeoutError,
+    )
     no_task_left()
     eventually(lambda: llm.connections and not llm.open, "the connections to close")
 

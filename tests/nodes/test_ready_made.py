@@ -150,6 +150,10 @@ async def test_reads_cannot_hide_a_field_or_the_earlier_flags_from_a_filter(read
     assert f"cannot see {hidden!r}" in str(await failure(app, BadWrite, {"text": "", "note": "a@example.com"}))
 
 
+async def test_a_filter_under_a_namespace_fails_rather_than_leave_its_field():
+    await failure(alone(filter(["text"]), namespace="n"), BadWrite, {"text": "a@example.com"})
+
+
 class Flagged(TypedDict, total=False):
     text: str
     filter_flags: Annotated[list[str], append]
