@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from fanin import App, FaninError, StateGraph
-from fanin.errors import nearest
+from fanin.tracing.names import nearest
 
 from .errors import CommandError
 

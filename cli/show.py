@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 from fanin import NotFound
-from fanin.errors import nearest
+from fanin.tracing.names import nearest
 
 from .database import DEFAULT_DB, with_store
 from .options import Db, Json, RunId

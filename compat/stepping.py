@@ -16,12 +16,13 @@ from typing import Any, NamedTuple
 
 import fanin
 from fanin import END, START, BadRoute, Context, Hooks, Retry, Send, history, questions
-from fanin.errors import UNCATCHABLE, nearest
+from fanin.errors import UNCATCHABLE
 from fanin.hooks import Proceed
 from fanin.jumps import FIX
 from fanin.plan import Plan
 from fanin.schema import Values, Writes
 from fanin.subgraphs import HandedBack
+from fanin.tracing.names import nearest
 
 from .callables import Action, Invocation, current
 from .channels import as_update

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from . import loops
-from .errors import listed
 from .plan import Node, Plan
+from .tracing.names import listed
 
 
 def mark_arms(plan: Plan) -> Iterator[str]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 
 from .commands import END
-from .errors import GraphChanged, listed
+from .errors import GraphChanged
 from .execution import Execution
 from .history import last_writer
 from .past import entered
@@ -19,6 +19,7 @@ from .replay import Mismatch, replay
 from .schema import Values
 from .shaping import other_reducers, shape_of
 from .steps import LiveStep
+from .tracing.names import listed
 from .tracing.shape import GraphShape, Shape
 
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Set
 
 from . import loops
-from .errors import listed
 from .limit import Limit
 from .plan import Node, Plan
+from .tracing.names import listed
 
 
 def shape_problems(plan: Plan, unsure: Set[Node]) -> Iterator[str]:

@@ -10,7 +10,7 @@ from .arms import mark_arms
 from .checks import limit_problems, outside_problems, shape_problems, stall_problems
 from .commands import END, START
 from .dataflow import flow_problems
-from .errors import BadWrite, GraphError, nearest
+from .errors import BadWrite, GraphError
 from .functions import Function
 from .limit import Limit
 from .models import schema_for
@@ -20,6 +20,7 @@ from .quantities import is_count, is_duration, seconds
 from .retry import Retry, is_error_type
 from .schema import Schema, Values
 from .tracing.errors import printable
+from .tracing.names import nearest
 
 Targets = Collection[str] | Mapping[Any, str]
 

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import calls, questions, renaming
 from .deadline import Deadline
-from .errors import BadWrite, FailedItem, ItemsFailed, listed
+from .errors import BadWrite, FailedItem, ItemsFailed
 from .frozen import freeze
 from .hooks import Hooks
 from .memo import Memo
@@ -26,6 +26,7 @@ from .stores.rows import Intention
 from .streaming import READY, Hold
 from .tracing.errors import describe
 from .tracing.events import Emitted
+from .tracing.names import listed
 from .tracing.records import Intent, Usage, WriteStatus
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
 from . import loops
-from .errors import listed
 from .plan import Node, Plan
+from .tracing.names import listed
 
 
 def flow_problems(plan: Plan, inputs: Collection[str] | None) -> Iterator[str]:

@@ -28,8 +28,7 @@ FaninError
 
 from __future__ import annotations
 
-import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from .tracing.errors import FaninError as FaninError
@@ -192,16 +191,3 @@ class NotFound(StoreError, LookupError):
 
 UNCATCHABLE = (BadWrite, BadRoute, MergeError, StepLimit, StoreError)
 """No retry, error edge or fallback hides these, also not those of a subgraph's node."""
-
-
-def nearest(name: object, known: Iterable[object]) -> str:
-    """A sentence that offers the right name for a wrong one."""
-    names = {str(option): option for option in known}
-    if close := difflib.get_close_matches(str(name)[:200], names, n=1):
-        return f"Did you mean {names[close[0]]!r}?"
-    return f"Choose from {listed(names.values())}." if names else "There is none to choose from."
-
-
-def listed(names: Iterable[object], most: int = 12) -> str:
-    shown = [repr(name) for name in names]
-    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")

@@ -14,10 +14,11 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from operator import attrgetter
 from typing import Protocol, Self, TypeVar
 
-from .errors import BadWrite, Conflict, MergeError, listed
+from .errors import BadWrite, Conflict, MergeError
 from .frozen import MISSING, Watched
 from .reducers import WRAPPERS, Several, overwrites
 from .schema import Schema, Values, Writes
+from .tracing.names import listed
 
 
 class Finished(Protocol):

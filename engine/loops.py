@@ -9,7 +9,12 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 
+from .errors import GraphError
+
 Edges = Mapping[int, Collection[int]]
+
+MAX_LOOPED = 500_000
+"""Nodes in loops, each counted once for every loop around it. That is what the work here grows with."""
 
 
 @dataclass(eq=False)
@@ -75,10 +80,15 @@ def cut_loops(edges: dict[int, set[int]], first_gate: int, leaders: Sequence[int
     """Find every loop, outer ones first, and redirect `edges` to their gates. `leaders` head those with no entry."""
     sources = reverse(edges)
     loops: list[Loop] = []
+    looped = 0
     pending: list[tuple[Set[int], Loop | None]] = [(edges.keys(), None)]
     while pending:
         nodes, outer = pending.pop()
         for members in list(cycles(nodes, edges)):
+            looped += len(members)
+            if looped > MAX_LOOPED:
+                problem = f"Loops may hold {MAX_LOOPED:,} nodes, counting a node once for each loop around it."
+                raise GraphError([f"{problem} Make the inner ones subgraphs."])
             entries = sorted(node for node in members if not sources[node] <= members)
             entries = entries or [next(node for node in leaders if node in members)]
             exits = {target for node in members for target in edges[node]} - members

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from . import forms, hints
-from .errors import BadAnswer, BadWrite, QuestionExpired, StoreError, listed
+from .errors import BadAnswer, BadWrite, QuestionExpired, StoreError
 from .frozen import freeze, thaw
 from .memo import Ask, fingerprint
 from .past import Past, prefix_of
@@ -24,6 +24,7 @@ from .quantities import Seconds, is_duration, seconds
 from .steps import Suspended
 from .stores.rows import MAX_NAME_LENGTH
 from .tracing.errors import printable
+from .tracing.names import listed
 from .tracing.records import jsonable
 
 if TYPE_CHECKING:

@@ -11,7 +11,7 @@ import msgspec
 
 from . import history, renaming
 from .commands import START
-from .errors import NotFound, StoreError, nearest
+from .errors import NotFound, StoreError
 from .failures import error_of
 from .frozen import Watched, freeze
 from .memo import Ask, Memo
@@ -41,6 +41,7 @@ from .stores.entries import (
 )
 from .stores.rows import StoredRun
 from .tracing.errors import FaninError, describe, recorded
+from .tracing.names import nearest
 from .tracing.records import Retried, Usage
 from .tracing.shape import GraphShape, Shape
 

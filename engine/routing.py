@@ -7,10 +7,11 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from .commands import END, Send
-from .errors import BadRoute, nearest
+from .errors import BadRoute
 from .frozen import Watched, freeze
 from .plan import Node, Route, Router
 from .steps import PLAIN, LiveStep
+from .tracing.names import nearest
 
 Leg = tuple[Node, Any]
 """A target, with the argument of a `Send` or else PLAIN."""

@@ -16,12 +16,13 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from . import history
-from .errors import LoopLimit, MergeError, MissingArrival, Stalled, listed
+from .errors import LoopLimit, MergeError, MissingArrival, Stalled
 from .frozen import Watched
 from .options import Stall
 from .plan import Node, Plan, Route
 from .schema import Values, Writes
 from .steps import PLAIN, LiveStep, join_order
+from .tracing.names import listed
 
 NO_VALUES = Values()
 

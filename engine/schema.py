@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
-from .errors import BadWrite, nearest
+from .errors import BadWrite
 from .fields import Field
 from .frozen import MISSING, FrozenDict, Watched, replacement, thaw
 from .reducers import Overwrite
+from .tracing.names import nearest
 
 Values = FrozenDict
 Writes = dict[str, Any]

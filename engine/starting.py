@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from . import questions
 from .changes import reconcile
-from .errors import BadInput, BadWrite, CannotResume, NotFound, RunBusy, listed
+from .errors import BadInput, BadWrite, CannotResume, NotFound, RunBusy
 from .execution import Execution
 from .forks import forked
 from .lifecycle import LiveRun
@@ -23,6 +23,7 @@ from .schema import Values, Writes
 from .steps import Suspended
 from .stores.commits import Refused
 from .stores.rows import NewRun, Standing, StoredThread, checked_name
+from .tracing.names import listed
 from .tracing.records import Usage
 
 

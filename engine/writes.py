@@ -7,12 +7,13 @@ from typing import Any
 
 from . import history, routing
 from .commands import Command
-from .errors import BadWrite, ChangedInPlace, listed
+from .errors import BadWrite, ChangedInPlace
 from .frozen import Watched, holds
 from .reducers import Overwrite
 from .schema import Schema
 from .steps import LiveStep
 from .subgraphs import HandedBack
+from .tracing.names import listed
 
 
 def accept(schema: Schema, step: LiveStep, result: Any, watched: Watched) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 
 from fanin import END, START, App, BadInput, MemoryStore, Run, StateGraph, Step
 
-from ..errors import nearest
 from ..plan import Node, Router
+from ..tracing.names import nearest
 from .cases import Case
 from .outbox import Outbox, Write
 from .outline import Outline

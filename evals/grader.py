@@ -8,10 +8,10 @@ from typing import Any
 
 from fanin import App, BadInput, FaninError, StateGraph
 
-from ..errors import nearest
 from ..nodes import Model
 from ..nodes.files.problems import GraphFileError, Problem, Source
 from ..tracing.errors import describe
+from ..tracing.names import nearest
 from ..tracing.redaction import mask
 from .batch import in_order
 from .cases import Case

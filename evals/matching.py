@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
-from ..errors import nearest
+from ..tracing.names import nearest
 
 OPERATORS = ("$equals", "$contains", "$matches", "$min", "$max", "$missing")
 MISSING: Any = object()

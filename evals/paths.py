@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from fanin import END, START, Run, Step
 
-from ..errors import listed
+from ..tracing.names import listed
 from .cases import ExactPath, LoosePath
 from .checks import Finding
 from .outline import Outline, is_outermost, place_of

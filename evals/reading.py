@@ -8,10 +8,10 @@ from typing import Any, get_args
 
 from fanin import END, START, BadWrite, Retryable
 
-from ..errors import nearest
 from ..nodes import Model, Rejected
 from ..nodes.files.problems import Source, Where
 from ..schema import Values
+from ..tracing.names import nearest
 from ..tracing.records import jsonable
 from . import checks as ready_made
 from .cases import ALWAYS, Case, Check, ExactPath, ExpectedWrite, Fault, FaultKind, LoosePath, Status, ToolResult

@@ -8,8 +8,8 @@ from typing import Any
 
 from fanin import BadInput, Usage
 
-from ..errors import nearest
 from ..tracing.durations import Durations
+from ..tracing.names import nearest
 from .results import CaseResult, Share
 
 RATES = (

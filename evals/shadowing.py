@@ -9,7 +9,7 @@ from typing import Any
 
 from fanin import App, BadInput, FaninError, MemoryStore, Run, StateGraph, Store
 
-from ..errors import listed, nearest
+from ..tracing.names import listed, nearest
 from ..tracing.records import jsonable
 from . import recording
 from .batch import in_order

@@ -7,10 +7,10 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from ..errors import listed
 from ..functions import is_async
 from ..threads import in_thread
 from ..tracing.errors import describe
+from ..tracing.names import listed
 from .cases import Check, ExactPath, ExpectedWrite
 from .checks import Finding
 from .matching import MISSING, matches, part, same, shown

@@ -13,8 +13,9 @@ from temporalio.api.workflowservice.v1 import DescribeNamespaceRequest
 from temporalio.service import RPCError
 
 from fanin.app import App
-from fanin.errors import BadInput, nearest
+from fanin.errors import BadInput
 from fanin.quantities import Seconds, is_count, is_duration, seconds
+from fanin.tracing.names import nearest
 
 from . import keys
 from .errors import HostError

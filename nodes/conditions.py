@@ -13,9 +13,9 @@ from collections.abc import Callable
 from typing import Any
 
 from fanin import BadInput, FaninError
+from fanin.tracing.names import closest, nearest
 
 from . import operands
-from .names import closest, nearest
 from .operands import Absent, Unfit
 
 Evaluate = Callable[[Any], Any]

@@ -14,9 +14,9 @@ from typing import Any
 from uuid import UUID
 
 from fanin import BadInput, BadWrite, Context, NodeSpec, Overwrite
+from fanin.tracing.names import closest, nearest
 from fanin.tracing.redaction import PATTERNS, mask
 
-from .names import closest, nearest
 from .views import seen
 
 _NO_TEXT = (int, float, Decimal, UUID, date, time, timedelta, Enum, type(None))

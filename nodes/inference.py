@@ -11,8 +11,9 @@ from typing import Any, Literal, NamedTuple, get_args, get_origin
 
 from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no other.
 
+from fanin.tracing.names import nearest
+
 from .demands import Demand, Demands, Path
-from .names import nearest
 from .operands import BOOLEAN, LIST, NULL, NUMBER, OBJECT, TEXT, kind, kind_of_class
 
 _HINTS: dict[str, Any] = {BOOLEAN: bool, NUMBER: float, TEXT: str, LIST: list, OBJECT: dict}

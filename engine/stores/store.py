@@ -15,8 +15,9 @@ from datetime import datetime
 from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
 
 from ..blocking import block_on
-from ..errors import BadInput, NotFound, RunBusy, nearest
+from ..errors import BadInput, NotFound, RunBusy
 from ..quantities import Seconds, is_count, is_duration, seconds
+from ..tracing.names import nearest
 from ..tracing.records import Question, RunInfo, RunStatus
 from ..tracing.shape import Shape
 from .rows import Change, Query, StoredRun, StoredThread, checked_name

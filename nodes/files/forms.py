@@ -9,7 +9,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..names import closest, nearest
+from fanin.tracing.names import closest, nearest
+
 from ..operands import kind
 from .problems import Source, Where
 

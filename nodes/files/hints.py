@@ -9,10 +9,10 @@ from types import GenericAlias, NoneType
 from typing import Annotated, Any, Literal
 
 from fanin import BadInput, append, last, merge, once
+from fanin.tracing.names import nearest
 
 from .. import conditions
 from ..inference import typed_dict, union
-from ..names import nearest
 from .forms import sound
 from .problems import Where
 from .scope import Scope

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from fanin import BadInput
+from fanin.tracing.names import closest
 
 from ..agent import agent_for
 from ..check import check
 from ..filter import filter
 from ..human import human
 from ..mcp import MCPTool
-from ..names import closest
 from ..outside import write
 from ..task import task, task_for
 from ..tool import fields_with_item, tool

@@ -10,10 +10,10 @@ from types import ModuleType
 from typing import Any
 
 from fanin import App, Limit, StateGraph
+from fanin.tracing.names import closest
 
 from ..mcp import MCPServer
 from ..model import Model
-from ..names import closest
 from . import parsing
 from .building import build, shared
 from .format import GRAPH

@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import fanin
 from fanin import App, Limit, NodeSpec
+from fanin.tracing.names import nearest
 
 from ... import nodes
 from .. import conditions
 from ..mcp import MCPServer, MCPTool
 from ..model import Model
-from ..names import nearest
 from .format import COMPUTED
 from .forms import sound
 from .problems import Source, Where

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from fanin import BadInput, NodeSpec
+from fanin.tracing.names import nearest
 
 from ..answers import Answer
 from ..check import FIELDS as CHECK_FIELDS
 from ..demands import Demands, Path, demands_in, literals
 from ..inference import Types, bare, hints_of, typed_dict, union
-from ..names import nearest
 from ..outside import FIELDS as WRITE_FIELDS
 from ..outside import Status
 from .forms import BAD, sound

@@ -7,10 +7,10 @@ from collections.abc import Callable
 from typing import Any
 
 from fanin import END, START, BadInput, StateGraph
+from fanin.tracing.names import closest, nearest
 
 from .. import conditions
 from ..decision import branch
-from ..names import closest, nearest
 from ..operands import kind
 from .forms import BAD, sound
 from .problems import Where

@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 
-from fanin import BadInput, BadRoute, BadWrite, GraphError, SQLiteStore, StateGraph, StoreError, recorder
+from fanin import END, START, BadInput, BadRoute, BadWrite, GraphError, SQLiteStore, StateGraph, StoreError, recorder
 from kit.graphs import build
 from kit.runs import failure, returns
 
@@ -44,6 +44,19 @@ def test_too_many_nodes_are_refused():
         graph.add_node(str(number), print)
     with pytest.raises(GraphError, match="100,000 nodes"):
         graph.compile()
+
+
+def test_loops_that_are_nested_too_deep_are_refused(monkeypatch):
+    def ladder(rungs):
+        graph, names = StateGraph(dict), [END, *map(str, range(rungs)), END]
+        for below, name, above in zip(names, names[1:], names[2:], strict=False):
+            graph.add_node(name, print).add_conditional_edges(name, print, [below, above])
+        return graph.add_edge(START, "0")
+
+    monkeypatch.setattr("fanin.loops.MAX_LOOPED", sum(range(2, 11)))
+    assert len(ladder(10).compile().plan.by_name["9"].gates) == 9
+    with pytest.raises(GraphError, match="Loops may hold 54 nodes"):
+        ladder(11).compile()
 
 
 def test_subgraphs_may_be_nested_250_deep():

@@ -1,17 +1,21 @@
-"""The right name for a wrong one."""
+"""Names in the messages of every layer: a list of them, and the right one for a wrong one."""
 
 import bisect
 import difflib
 from collections.abc import Iterable
 
 
-def nearest(name: str, known: Iterable[object]) -> str:
-    """A sentence that offers it."""
-    names = [str(option) for option in known]
-    if (close := closest(name, names)) is not None:
-        return f"Did you mean {close!r}?"
-    more = f" and {len(names) - 12} more" if len(names) > 12 else ""
-    return f"Choose from {', '.join(map(repr, names[:12]))}{more}." if names else "There is none to choose from."
+def listed(names: Iterable[object], most: int = 12) -> str:
+    shown = [repr(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most} more" if len(shown) > most else "")
+
+
+def nearest(name: object, known: Iterable[object]) -> str:
+    """A sentence that offers the right name for a wrong one."""
+    names = {str(option): option for option in known}
+    if (close := closest(str(name), names)) is not None:
+        return f"Did you mean {names[close]!r}?"
+    return f"Choose from {listed(names.values())}." if names else "There is none to choose from."
 
 
 def closest(name: str, known: Iterable[str], cutoff: float = 0.6) -> str | None:
