@@ -263,6 +263,8 @@ class Execution:
         if self.run.app.plan.secrets and isinstance(update, Mapping):
             with contextlib.suppress(RecursionError):
                 self.run.redactor.learn(update)
+                if self.recorder is not None:
+                    self.recorder.withhold(self.run.app.plan.secrets, update)
 
     def _refused(self, step: LiveStep, error: BaseException) -> None:
         # The ceiling stops loop limits that are routed to each other.

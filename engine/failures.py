@@ -10,7 +10,7 @@ import functools
 import sys
 import traceback
 from collections.abc import Iterable, Iterator
-from typing import Any, cast
+from typing import Any, NoReturn, cast
 
 from msgspec import Struct, structs
 
@@ -24,6 +24,7 @@ MAX_RELATED = 50
 
 _SLOTS = ("errno", "strerror", "filename")
 """An `OSError` keeps these outside its `__dict__`."""
+_set = BaseException.__setattr__  # Its class may be frozen.
 
 
 class Failure(Struct, array_like=True):
@@ -41,7 +42,7 @@ class Failure(Struct, array_like=True):
 
 def failure_of(error: BaseException, room: Iterator[int] | None = None) -> Failure:
     description = describe(error)[:MAX_TEXT]
-    if isinstance(known := getattr(error, "_failure", None), Failure):
+    if isinstance(known := vars(error).get("_failure"), Failure):
         return structs.replace(known, description=description)
     frames = "" if room else printable("".join(traceback.format_tb(error.__traceback__)))[-MAX_TEXT:]
     room = room or iter(range(MAX_RELATED))
@@ -55,8 +56,8 @@ def failure_of(error: BaseException, room: Iterator[int] | None = None) -> Failu
     if isinstance(error, ExceptionGroup):
         found["message"] = error.message
     facts = {name: value for name, value in found.items() if name[:1] != "_" and _is_plain(value)}
-    if type(status := getattr(getattr(error, "response", None), "status_code", None)) is int:
-        facts["status_code"] = status
+    with contextlib.suppress(Exception):  # Most have none, and a `__getattr__` may raise anything.
+        facts["status_code"] = int(cast(Any, error).response.status_code)
     lineage = [(cls.__module__, cls.__qualname__) for cls in type(error).__mro__]
     args = list(error.args) if _is_plain(list(error.args)) else None
     members = related(error.exceptions if isinstance(error, ExceptionGroup) else ())
@@ -73,15 +74,16 @@ def error_of(failure: Failure) -> Exception:
     name, _, message = failure.description.partition(": ")
     error = Exception(failure.description)
     for cls in _loaded(failure.lineage):
-        with contextlib.suppress(TypeError):  # It is final, or cannot be made without arguments.
-            error = _made(cls, failure, message)
-            if describe(error) != failure.description:
-                error = _made(_stand_in(cast(Any, cls), name), failure, message)
+        with contextlib.suppress(Exception):  # It is final, or cannot be made without arguments.
+            made = _made(cls, failure, message)
+            if describe(made) != failure.description or hasattr(cls, "__getattr__"):
+                made = _made(_stand_in(cast(Any, cls), name), failure, message)
+            error = made
             break
     vars(error).update(failure.facts, _failure=failure)
-    error.__cause__ = error_of(failure.cause) if failure.cause else None
+    _set(error, "__cause__", error_of(failure.cause) if failure.cause else None)
     if failure.frames:
-        error.add_note(f"On its worker:\n{failure.frames.rstrip()}")
+        vars(error)["__notes__"] = [f"On its worker:\n{failure.frames.rstrip()}"]
     return error
 
 
@@ -97,21 +99,25 @@ def _loaded(lineage: list[tuple[str, str]]) -> Iterator[type[Exception]]:
 def _made(cls: type[Exception], failure: Failure, message: str) -> Exception:
     group = (failure.facts.get("message", ""), [*map(error_of, failure.members)]) if failure.members else ()
     error = cls.__new__(cls, *group if issubclass(cls, ExceptionGroup) else ())
-    error.args = (message,) if failure.args is None else tuple(failure.args)
+    _set(error, "args", (message,) if failure.args is None else tuple(failure.args))
     vars(error).update(failure.facts, _message=message)
     for slot in failure.facts.keys() & _SLOTS if isinstance(error, OSError) else ():
-        setattr(error, slot, failure.facts[slot])
+        _set(error, slot, failure.facts[slot])
     return error
 
 
 @functools.lru_cache(maxsize=256)
 def _stand_in(cls: Any, name: str) -> type[Exception]:
-    """For a class that is not the original, or whose message needs more than was carried."""
+    """For a class that is not the original, or whose message or `__getattr__` needs more than was carried."""
 
     def text(self: Any) -> str:
         return str(self._message)
 
-    return type(name, (cls,), {"__str__": text, "__repr__": Exception.__repr__, "__module__": cls.__module__})
+    def missing(self: Any, attribute: str) -> NoReturn:
+        raise AttributeError(f"This copy of a {name} has no {attribute!r}.")
+
+    members = {"__str__": text, "__repr__": Exception.__repr__, "__getattr__": missing, "__module__": cls.__module__}
+    return type(name, (cls,), members)
 
 
 def _is_plain(value: Any) -> bool:

@@ -146,7 +146,7 @@ def changed(old: Any, new: Any) -> Sequence[Any] | None:
 
 def refreeze(old: Any, new: Any, field: str, watched: Watched) -> Any:
     """`freeze`, with no second look at the items that a list keeps of `old`."""
-    if type(new) is not list or not old or (places := changed(old, new)) is None:
+    if type(new) is not list or type(old) is not FrozenList or not old or (places := changed(old, new)) is None:
         return freeze(new, field, watched)
     frozen = FrozenList(new)
     for place in places:

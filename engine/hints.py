@@ -226,6 +226,8 @@ def _mapping(cls: Any, key_hint: Any, hint: Any, test: Callable[[Any], Test]) ->
         if not isinstance(value, cls):
             return False
         if old is not None and (keys := changed(old, value)) is not None:
+            if key_hint is not str and not all(map(key_fits, value)):  # True finds what was under 1.
+                return False
             for key in keys:
                 if not key_fits(key) or not item_fits(value[key], old.get(key)):
                     return False

@@ -158,8 +158,6 @@ class LiveRun:
                 await recorder.end(self._left(), None, None, None)
             raise
         self.recorder = recorder
-        if self.app.plan.secrets:
-            recorder.redactor = self.redactor
 
     async def as_stored(self, reading: Reading) -> Run[Any]:
         """There is nothing to do but to show the run."""
@@ -240,7 +238,7 @@ class LiveRun:
         finally:
             if timer is not None:
                 timer.cancel()
-        self.result = Run(self.id, standing.status, past, values, None, self.trace_id)
+        self.result = Run(self.id, standing.status, past, values, None, self.trace_id, learnt=self._redactor)
         if first.node.index:
             await self._read_back()
         if self.refusals:

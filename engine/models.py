@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import types
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, get_origin
 
@@ -274,8 +274,9 @@ class PydanticSchema(ClassSchema):
             if isinstance(alias := field.validation_alias, str) and alias not in self.fields
         }
         decorators = cls.__pydantic_decorators__
-        self._model_rules = bool(decorators.model_validators)
-        validated = {name for validator in decorators.field_validators.values() for name in validator.info.fields}
+        self._model_rules = bool(decorators.model_validators or decorators.root_validators)
+        validators = [*decorators.field_validators.values(), *decorators.validators.values()]
+        validated = {name for validator in validators for name in validator.info.fields}
         ruled = {
             name
             for name, field in cls.model_fields.items()
@@ -283,9 +284,11 @@ class PydanticSchema(ClassSchema):
         }
         self._constrained = ruled & self.reduced.keys()
         """Reduced fields whose whole value must be validated: their rules say nothing of a single write."""
-        self._piecewise = {
-            name for name, field in cls.model_fields.items() if get_origin(field.annotation) in (list, dict)
-        } - ruled
+        self._piecewise = (
+            {name for name, field in cls.model_fields.items() if get_origin(field.annotation) in (list, dict)}
+            - ruled
+            - self.reduced.keys()
+        )
         """Lists and dicts with rules only for their items. Those that a write keeps need no validating."""
         config = pydantic.ConfigDict(arbitrary_types_allowed=True)
         self._parts = {
@@ -305,45 +308,50 @@ class PydanticSchema(ClassSchema):
     def check(self, writes: Mapping[str, Any], values: Values, watched: Watched, whole: bool = True) -> Writes:
         checked, plain = self._check_reduced(writes, watched, strict=True)
         totals = self._constrained.intersection(checked) if whole else ()
-        for name in self._piecewise.intersection(plain):
-            if (edited := self._edited(name, plain[name], values)) is not None:
-                checked[name] = replacement(values[name], edited, name, watched)
-                del plain[name]
         if plain or totals:
-            made = self._assign({**(self.apply(values, checked, {}) if totals else values), **plain}, [*plain, *totals])
-            checked |= _frozen({name: made[name] for name in plain}, watched)
+            state = {**(self.apply(values, checked, {}) if totals else values), **plain}
+            made = self._assign(state, [*plain, *totals], values)
+            checked |= {name: replacement(values.get(name), made[name], name, watched) for name in plain}
         return checked
-
-    def _edited(self, name: str, value: Any, values: Values) -> Any:
-        """`value` with its new items validated. None if it has to be validated whole."""
-        if (places := changed(values.get(name), value)) is None:
-            return None
-        if isinstance(value, list):
-            edited = list(value)
-            made = self._assign({**values, name: [value[place] for place in places]}, [name])[name]
-            for place, item in zip(places, made, strict=True):
-                edited[place] = item
-            return edited
-        made = self._assign({**values, name: {key: value[key] for key in places}}, [name])[name]
-        return {**value, **made} if list(made) == places else None
 
     def validate(self, values: Values, written: Collection[str]) -> None:
         names = [name for name in written if name in self._constrained]
         if names or self._model_rules:
-            self._assign(dict(values), names or list(written)[:1])
+            self._assign(dict(values), names or list(written)[:1], values)
 
-    def _assign(self, values: dict[str, Any], names: list[str]) -> dict[str, Any]:
-        """`values` after pydantic has validated an assignment to each of `names`."""
+    def _assign(self, values: dict[str, Any], names: list[str], before: Values) -> dict[str, Any]:
+        """`values` after pydantic has validated an assignment to each of `names`. Those of `before` have passed."""
         scratch = restore(self.cls, values)
         for name in names:
             value = vars(scratch)[name]
-            try:
-                self.cls.__pydantic_validator__.validate_assignment(scratch, name, value, strict=True)
-            except ValueError as error:
-                raise self.fields[name].refusal(value, _reason(error)) from None
+            places = changed(before.get(name), value) if name in self._piecewise else None
+            made = None if places is None else self._with_new_items(scratch, name, value, places)
+            if made is None:
+                made = self._validated(scratch, name, value)
+            vars(scratch)[name] = made
             if name in self._constrained:
-                self._check_kept(name, value, vars(scratch)[name])
+                self._check_kept(name, value, made)
         return dict(vars(scratch))
+
+    def _validated(self, scratch: Any, name: str, value: Any) -> Any:
+        try:
+            self.cls.__pydantic_validator__.validate_assignment(scratch, name, value, strict=True)
+        except ValueError as error:
+            raise self.fields[name].refusal(value, _reason(error)) from None
+        return vars(scratch)[name]
+
+    def _with_new_items(self, scratch: Any, name: str, value: Any, places: Sequence[Any]) -> Any:
+        """`value` with the items at `places` validated. None if that dropped one, or changed a key."""
+        if isinstance(value, dict):
+            made = self._validated(scratch, name, {key: value[key] for key in places})
+            return {**value, **made} if list(made) == places else None
+        made = self._validated(scratch, name, [value[place] for place in places])
+        if len(made) != len(places):
+            return None
+        items = list(value)
+        for place, item in zip(places, made, strict=True):
+            items[place] = item
+        return items
 
     def _check_kept(self, name: str, value: Any, validated: Any) -> None:
         if validated is not value and validated != value:

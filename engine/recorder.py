@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from .errors import BadWrite
@@ -56,7 +56,7 @@ class Recorder:
         self._ended = False
         self._marked = 0
         self._once: set[str] = set()
-        self.redactor: Redactor | None = None
+        self._withheld: Redactor | None = None
 
     def begin(self, defaults: dict[str, Any], writes: dict[str, Any], version: str | None, whole: bool) -> None:
         self._add(Begin(self._codec.tag_fields(writes), self._codec.tag_fields(defaults), version, whole))
@@ -71,6 +71,11 @@ class Recorder:
     def check(self, what: str, value: Any) -> None:
         """Raises BadWrite if `value` cannot be stored."""
         self._codec.tag_field(what, value)
+
+    def withhold(self, secrets: Collection[str], refused: Mapping[str, Any]) -> None:
+        """Mask these in stored errors. A reader learns the secrets from the stored writes, which these will not be."""
+        self._withheld = self._withheld or Redactor(secrets).of_secrets_alone()
+        self._withheld.learn(refused)
 
     def asked(self, prefix: str, step: LiveStep, ask: Ask) -> None:
         value, suggestion = (self._codec.tag_field("the question", part) for part in (ask.value, ask.suggestion))
@@ -148,18 +153,18 @@ class Recorder:
                 for target, args in step.sends.items()
             }
         if step.error is not None:
-            entry.error = describe(step.error) if routed else self._without_secrets(describe(step.error))
+            entry.error = self._scrubbed(describe(step.error))
             if routed and step.status == "failed" and step.items is None:
                 entry.failure = brief(step.error)
         if step.retries:
-            entry.retries = [(error, delay) for error, delay in step.retries]
+            entry.retries = [(self._scrubbed(error), delay) for error, delay in step.retries]
         entry.usage = _usage(step)
 
     async def end(self, standing: Standing, error: str | None, trace_id: str | None, past: Past | None) -> None:
         """Record the run's end, once, and wait for the commit even if cancelled."""
         if not self._ended:
             self._ended = True
-            self._add(End(standing.status, error and self._without_secrets(error), trace_id))
+            self._add(End(standing.status, error and self._scrubbed(error), trace_id))
             if self.may_have_questions and past is not None:
                 standing = standing._replace(
                     assignees=frozenset() if standing.status == "cancelled" else past.assignees()
@@ -174,9 +179,8 @@ class Recorder:
                 committed.exception()
             raise
 
-    def _without_secrets(self, error: str) -> str:
-        """A reader learns the secrets from the stored writes, and those of a step that was given up are not stored."""
-        return error if self.redactor is None else self.redactor.of_secrets_alone().text(error)
+    def _scrubbed(self, error: str) -> str:
+        return error if self._withheld is None else self._withheld.text(error)
 
     def _add(self, entry: Entry) -> None:
         data = encode(entry)

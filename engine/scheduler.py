@@ -235,6 +235,8 @@ class Scheduler:
         step = LiveStep(node, visit, parents, values)
         if visit > node.max_visits:
             step.error, step.calls = _loop_limit(node), False
+        if self._cuts:
+            self._reached[node] = len(self.finished)
         if node.guarded:
             if node.each is not None:
                 step.calls = False
@@ -242,8 +244,6 @@ class Scheduler:
                 self._check_stall(step, node.stall)
             if node.needs:
                 self._check_needs(step)
-        if self._cuts:
-            self._reached[node] = len(self.finished)
         if self._any_sends:
             _collect_sends(step)
         return step

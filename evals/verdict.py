@@ -111,7 +111,8 @@ class Verdict:
             right, found = (shown(self._run.redactor.value(given.arguments)) for given in (wanted, write))
             yield Difference("writes", f"Expected {write.operation!r} with {right}, not {found}.", write.step_id)
         if missing:
-            yield Difference("writes", f"{listed(wanted.operation for wanted in missing)} was not written.")
+            names = listed(wanted.operation for wanted in missing)
+            yield Difference("writes", f"{names} {'were' if len(missing) > 1 else 'was'} not written.")
 
 
 def _unpaired(expected: Sequence[ExpectedWrite], writes: Sequence[Write]) -> tuple[list[ExpectedWrite], list[Write]]:

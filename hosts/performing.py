@@ -107,7 +107,6 @@ class Performer:
         run = LiveRun(app, order.run_id, self._deps, None)
         run.loop, run.usage = asyncio.get_running_loop(), order.usage
         run.recorder = Recorder(journal, self._hosted.codec)
-        run.recorder.redactor = run.redactor
         if order.kind == "call":
             if order.span is not None and (tracer := tracer_of(app.tracer_provider)) is not None:
                 run.spans = RemoteSpans(tracer, order.span, app.trace_values, run.redactor)

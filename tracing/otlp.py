@@ -78,7 +78,7 @@ def _start(service_name: str | None) -> Export:
         sender = _Sender(_exporter_factory(protocol, endpoint), endpoint)
     except ImportError as error:
         raise FaninError(
-            f"Sending spans over OTLP needs the 'otlp' extra ({error}). In fanin's folder: pip install '.[otlp]'"
+            f"Sending spans over OTLP needs the 'otlp' extra ({error}). Install it with: pip install 'fanin[otlp]'"
         ) from error
     # Nothing global has changed up to here, so a call that failed can be made again.
     provider.add_span_processor(_processor(sender))

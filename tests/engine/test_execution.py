@@ -175,6 +175,12 @@ async def test_an_error_edge_skips_every_join_that_needs_its_node_but_only_in_it
     await failure(app, MissingArrival)
 
 
+async def test_an_error_edge_excuses_nothing_that_lies_only_behind_the_join():
+    nodes, options = {"x": raises(ValueError()), "h": logs("h")}, {"x": {"on_error": "h"}}
+    app = build("S>b,x a+b+x>j j?a,E", {"j": ["E"]}, nodes=nodes, options=options).compile()
+    assert "'a' did not arrive" in str(await failure(app, MissingArrival))
+
+
 async def test_a_loop_that_never_exits_stops_at_max_visits_naming_the_loop():
     app = build("S>a a>b b?a,E", {"b": ["a"]}, options={"a": {"max_visits": 3, "fallback": {}}}).compile()
     error = await failure(app, LoopLimit)

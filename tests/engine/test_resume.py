@@ -1,6 +1,7 @@
 """Continuing a run: after a failure, a stop or a crash, and who may."""
 
 import asyncio
+import dataclasses
 import random
 import subprocess
 from collections import Counter
@@ -312,3 +313,26 @@ async def test_a_handler_is_told_the_same_error_after_a_resume(options, store):
     done = await app.resume(paused.id, answer=None)
     assert told == [(True, 402, "Command 'pay' returned non-zero exit status 402.", "KeyError('card')")] * 2
     assert done.steps[0].error == paused.steps[0].error == (await store.get(done.id)).steps[0].error
+
+
+@dataclasses.dataclass(frozen=True)
+class Frozen(Exception):
+    code: int
+
+
+class Forwarding(Exception):
+    def __init__(self, code):
+        self.body = {"code": (code,)}
+
+    def __getattr__(self, name):
+        return self.body[name]
+
+
+@pytest.mark.parametrize("cls", [Frozen, Forwarding])
+async def test_an_exception_of_an_unusual_class_reaches_its_handler_after_a_resume(cls, store):
+    def handler(state, ctx):
+        ctx.ask("What now?")
+        return {"title": f"{isinstance(ctx.error, cls)} {getattr(ctx.error, 'other', None)}"}
+
+    app = build("S>a", nodes={"a": raises(cls(3)), "h": handler}, options={"a": {"on_error": "h"}}).compile(store=store)
+    assert (await app.resume((await app.run({})).id, answer=None)).state["title"] == "True None"

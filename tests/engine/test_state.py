@@ -387,6 +387,44 @@ async def test_a_models_rule_for_a_whole_list_sees_the_items_that_a_write_keeps(
     await failure(app, BadWrite, {"x": [1, 2]})
 
 
+async def test_a_validator_sees_the_new_value_of_a_list_that_the_same_step_edits():
+    class State(pydantic.BaseModel):
+        x: list[pydantic.OnErrorOmit[int]]
+        total: Annotated[int, pydantic.AfterValidator(lambda total, info: sum(info.data["x"]))] = 0
+
+    for added in ([5], ["no number", 5]):
+        nodes = {"a": lambda state, added=added: {"x": [*state.x, *added], "total": 0}}
+        state = (await build("S>a", schema=State, nodes=nodes).compile().run({"x": [1]})).state
+        assert (state.x, state.total) == ([1, 5], 6)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("whole", [False, True])
+async def test_a_validator_in_the_old_style_sees_the_whole_list(whole):
+    class State(pydantic.BaseModel):
+        x: list[int]
+
+        @(pydantic.root_validator(skip_on_failure=True) if whole else pydantic.validator("x"))
+        def short(cls, value):
+            assert len(value["x"] if whole else value) <= 2
+            return value
+
+    app = build("S>a", schema=State, nodes={"a": lambda state: {"x": [*state.x, 3]}}).compile()
+    await failure(app, BadWrite, {"x": [1, 2]})
+
+
+async def test_a_list_may_replace_a_value_that_has_no_truth():
+    class Array:
+        def __bool__(self):
+            raise ValueError
+
+    assert (await writers(Any, "S>a", a=[1]).run({"x": Array()})).state == {"x": [1]}
+
+
+async def test_a_key_that_only_equals_an_old_one_is_checked():
+    await failure(writers(dict[int, None], "S>a", a={True: None}), BadWrite, {"x": {1: None}})
+
+
 async def test_a_post_init_that_tidies_its_fields_changes_no_write():
     @dataclasses.dataclass
     class State:

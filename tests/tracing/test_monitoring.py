@@ -152,6 +152,22 @@ async def test_a_secret_is_masked_though_its_write_was_refused(by, lines, store)
         assert "new-pin" not in str(shown)
 
 
+@pytest.mark.parametrize("handling", [{"on_error": "h"}, {"fallback": {}}])
+async def test_a_refused_secret_is_masked_in_an_error_that_the_parent_handles(handling, store):
+    def refuse(state):
+        raise ConnectionError(state["pin"])
+
+    inner = build("S>a a?E", {"a": refuse}, schema=Account, nodes={"a": returns({"pin": "new-pin"})}).compile()
+    nodes = {"sub": inner} | ({"h": returns(None)} if "on_error" in handling else {})
+    options = {"sub": {"retry": Retry(2, initial=0), **handling}}
+    app = build("S>sub", schema=Account, nodes=nodes, options=options).compile(store=store)
+    await app.run({}, run_id="r")
+    for run in (await app.get("r"), await store.get("r")):
+        shown = str(run.redactor.value(run.record()))
+        assert shown.count("ConnectionError: [secret]") == 3
+        assert "new-pin" not in shown
+
+
 @dataclasses.dataclass(slots=True)
 class AsClass:
     amount: int = 1

@@ -173,7 +173,7 @@ def test_a_bad_setting_is_named_and_leaves_nothing_behind(collector, name, value
 @pytest.mark.parametrize("package", ["opentelemetry.sdk", "opentelemetry.exporter"])
 def test_a_missing_extra_says_how_to_install_it(collector, package):
     [message] = run(collector.endpoint, f"sys.modules[{package!r}] = None", REPORT_REFUSAL).lines
-    assert "pip install '.[otlp]'" in message
+    assert "pip install 'fanin[otlp]'" in message
 
 
 def test_importing_loads_no_part_of_the_extra(collector):
