@@ -12,7 +12,9 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+
+from typing_extensions import TypeVar
 
 from . import calls, questions, renaming
 from .deadline import Deadline
@@ -33,10 +35,12 @@ if TYPE_CHECKING:
     from .execution import Execution
 
 T = TypeVar("T")
+P = ParamSpec("P")
+Deps = TypeVar("Deps", default=Any, covariant=True)
 
 
-class Context:
-    """One attempt of one step."""
+class Context(Generic[Deps]):
+    """One attempt of one step. `Context[Desk]` tells a type checker what `deps` is."""
 
     _over = False
     _hold: Hold | None = None
@@ -66,9 +70,10 @@ class Context:
         return self._step.node.name
 
     @property
-    def deps(self) -> Any:
+    def deps(self) -> Deps:
         """What the caller passed as `deps`: the place for clients and connections."""
-        return self._execution.run.deps
+        deps: Deps = self._execution.run.deps
+        return deps
 
     @property
     def key(self) -> str:
@@ -122,7 +127,7 @@ class Context:
         channel.put(Emitted(self.step_id, self.node, self.attempt, data))
         return READY if self._hold is None else self._hold
 
-    def call(self, name: str, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    def call(self, name: str, fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Call a tool, async or not: `await ctx.call(...)`, or without `await` in a sync node.
 
         The call is traced. If it succeeds, its result is recorded, and a later attempt that makes the same call gets

@@ -66,14 +66,15 @@ class Desk:
         return [text]
 
 
-async def search(state: Ticket, ctx: Context) -> Ticket:
-    desk: Desk = ctx.deps
+async def search(state: Ticket, ctx: Context[Desk]) -> Ticket:
+    assert_type(ctx.deps, Desk)
+    await ctx.call("search", ctx.deps.search, 7)  # type: ignore[arg-type]
     assert_type(ctx.key, str)
     assert_type(ctx.attempt, int)
     assert_type(ctx.error, BaseException | None)
     ctx.emit("searching")
     await ctx.emit("still searching")
-    return {"evidence": await ctx.call("search", desk.search, state.get("text", ""))}
+    return {"evidence": await ctx.call("search", ctx.deps.search, state.get("text", ""))}
 
 
 def verify(state: Ticket, ctx: Context) -> Ticket:
