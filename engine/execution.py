@@ -135,7 +135,8 @@ class Execution:
             perform = self._committing(perform)
         if self.run.channel is not None:
             self.workers.hold = self.hold = Hold(self.run.channel, self.hold)
-            streaming = self.streaming = Streaming(self.prefix, self.run.channel, perform)
+            journal = None if self.recorder is None else self.recorder.journal
+            streaming = self.streaming = Streaming(self.prefix, self.run.channel, journal, perform)
             perform = streaming.perform
             closers.append(streaming.close)
         if self.budgets:
@@ -157,7 +158,9 @@ class Execution:
             started = await perform(step)
             if len(scheduler.finished) >= recorder.next_mark and self.outer is None and len(started) == 1:
                 recorder.mark(self, started[0])
-            if streamed or (started and step.owner is None):
+            if streamed:
+                await recorder.commit()  # Its event says whether it was stored.
+            elif started and step.owner is None:
                 await journal.committed()  # Commit first: after a crash, no step that ran may lack its cause.
             elif scheduler.width:
                 journal.push()  # The last step of all shares its commit with what follows from that.

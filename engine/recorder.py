@@ -170,6 +170,10 @@ class Recorder:
                     assignees=frozenset() if standing.status == "cancelled" else past.assignees()
                 )
             self.journal.pending.standing = standing
+        await self.commit()
+
+    async def commit(self) -> None:
+        """Wait until all is committed, or has failed to be, even if cancelled."""
         try:
             await self.journal.committed()
         except asyncio.CancelledError:

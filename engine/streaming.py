@@ -20,6 +20,7 @@ from .tracing.events import Asked, Event, Routed, StepEnded, StepStarted
 
 if TYPE_CHECKING:
     from .execution import Perform
+    from .stores.commits import Journal
 
 CAPACITY = 256
 
@@ -125,9 +126,10 @@ class Hold:
 class Streaming:
     """The layer that tells the channel of each step's start, end and route."""
 
-    def __init__(self, prefix: str, channel: Channel, perform: Perform) -> None:
+    def __init__(self, prefix: str, channel: Channel, journal: Journal | None, perform: Perform) -> None:
         self._prefix = prefix
         self._channel = channel
+        self._journal = journal
         self._perform = perform
         self._spread: dict[LiveStep, str] = {}
 
@@ -146,7 +148,10 @@ class Streaming:
             return await self._perform(step)
         finally:
             route = step.route
-            if (
+            if route is not None and self._journal is not None and (unsaved := self._journal.error) is not None:
+                error = describe(unsaved)
+                channel.put(StepEnded(step_id, node.name, "failed", step.attempts, {}, (), step.duration, error))
+            elif (
                 route is node.route
                 and step.calls
                 and step.error is None

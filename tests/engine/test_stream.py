@@ -7,7 +7,7 @@ import threading
 import anyio
 import pytest
 
-from fanin import BadInput, Limit, Retry, Retryable, RunFailed
+from fanin import BadInput, Limit, MemoryStore, Retry, Retryable, RunFailed
 from fanin.events import Emitted, RunEnded, StepEnded, StepStarted
 from fanin.streaming import CAPACITY
 from kit.graphs import build
@@ -57,6 +57,20 @@ async def test_a_step_is_committed_by_the_time_its_end_is_told(store):
             if isinstance(event, StepEnded):
                 assert (await app.get(stream.run_id)).path == ["a"]
                 break
+
+
+async def test_a_step_whose_commit_fails_is_not_told_as_done():
+    store, ended = MemoryStore(), []
+
+    async def breaks_the_store(state):
+        store._database.execute("PRAGMA query_only = ON")
+
+    app = build("S>a a>b", nodes={"b": breaks_the_store}).compile(store=store)
+    with pytest.raises(RunFailed, match="The store failed"):
+        async with app.stream({}) as stream:
+            async for event in stream:
+                ended += [(event.node, event.status)] if isinstance(event, StepEnded) else []
+    assert ended == [("a", "done"), ("b", "failed")]
 
 
 async def test_a_fallback_beside_a_healthy_sibling_reaches_the_join_in_a_stream_too():

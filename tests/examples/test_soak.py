@@ -80,7 +80,6 @@ def test_no_acknowledged_run_is_lost(soak):
         assert (run.status, [step.id for step in run.steps if step.started > told]) == (status, []), ticket
 
 
-@pytest.mark.xfail(reason="A stream says that a step is done even if its commit failed.")
 def test_no_acknowledged_step_is_lost(soak):
     for (ticket, step_id), told in soak.steps.items():
         kept = [step.id for step in soak.stored[ticket].steps if step.status == "done" and step.started < told]
