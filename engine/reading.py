@@ -47,6 +47,7 @@ from .tracing.shape import GraphShape, Shape
 
 _STEP_ID = re.compile(r"([^#]+)#(\d+)(?:\[(\d+)\])?")
 _PREFIX = re.compile(r"(?:[^#]+#\d+(?:\[\d+\])?/)*")
+_decode_shape = msgspec.msgpack.Decoder(Shape).decode
 _DAMAGE = (FaninError, ArithmeticError, AttributeError, LookupError, TypeError, ValueError, RecursionError)
 
 
@@ -176,11 +177,10 @@ class Reading:
         self.superseded = False
         self.mark: Mark | None = None
         self._inherited = inherited
-        decode = msgspec.msgpack.Decoder(Entry, ext_hook=codec.untag).decode
         with explaining(f"Run {self.id!r}"):
-            self.stored_shape = msgspec.msgpack.decode(stored.graph.shape, type=Shape)
+            self.stored_shape = _decode_shape(stored.graph.shape)
             self.shape = shape_of(plan) if renamed and plan else self.stored_shape
-            self.entries: list[Entry] = [decode(data) for data in stored.entries]
+            self.entries: list[Entry] = list(map(codec.decode_entry, stored.entries))
             self.renames = renaming.apply(self.entries, renamed)
             self._top = Level(_Graph(self.shape[0], plan, watched, stored.info.status == "done"), None)
             self.levels = {"": self._top}

@@ -236,7 +236,7 @@ class Driver(Execution):
         """Keep the calls and questions of `report`. How the step ended is recorded once it is known to count."""
         result, spent = None, Usage() if step.memo is None else step.memo.usage
         for data in report.entries:
-            entry = orders.entry_of(data, self._hosted.codec)
+            entry = self._hosted.codec.decode_entry(data)
             if isinstance(entry, Outcome | Spread):
                 result = result or entry
             elif isinstance(entry, Asked | Called):

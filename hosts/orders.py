@@ -4,10 +4,7 @@ from __future__ import annotations
 
 import copy
 import dataclasses
-import functools
 from typing import Any
-
-from msgspec import msgpack
 
 from fanin.failures import brief, error_of, failure_of
 from fanin.frozen import Watched, freeze
@@ -19,7 +16,7 @@ from fanin.scheduler import NO_VALUES
 from fanin.schema import Values
 from fanin.steps import PLAIN, LiveStep
 from fanin.stores.codec import Codec
-from fanin.stores.entries import Entry, Outcome
+from fanin.stores.entries import Outcome
 from fanin.tracing.records import Usage
 
 from .messages import Order, Parent
@@ -68,15 +65,6 @@ def legs_of(outcome: Outcome, plan: Plan, watched: Watched) -> list[Leg]:
         for name in outcome.next or ()
         for arg in sends.get(name, [()])
     ]
-
-
-def entry_of(data: bytes, codec: Codec) -> Entry:
-    return _entries(codec).decode(data)
-
-
-@functools.lru_cache(maxsize=32)
-def _entries(codec: Codec) -> msgpack.Decoder[Entry]:
-    return msgpack.Decoder(Entry, ext_hook=codec.untag)
 
 
 # In the activity

@@ -79,7 +79,7 @@ class Performer:
         values = Values({name: freeze(value, name, run.watched) for name, value in codec.decode(view).items()})
         step = orders.step_of(order, execution.plan, values, run.watched)
         for data in journal.inherited:
-            if isinstance(entry := orders.entry_of(data, codec), Called):
+            if isinstance(entry := codec.decode_entry(data), Called):
                 remember(step, entry)
                 entries.append(data)
 

@@ -29,6 +29,7 @@ from ..errors import BadWrite, StoreError
 from ..frozen import MAX_DEPTH, FrozenDict, FrozenList, FrozenSet, too_deep
 from ..models import defaults_of, restore
 from ..reducers import Overwrite, Several
+from .entries import Entry
 
 encode = msgpack.Encoder().encode
 
@@ -130,6 +131,7 @@ class Codec:
         named = [cls for same in self._by_name.values() for cls in same]
         self._classes = {cls for cls in named if self._find(cls.__module__, cls.__qualname__) == [cls]}
         self.decode = msgpack.Decoder(ext_hook=self.untag).decode
+        self.decode_entry: Callable[[bytes], Entry] = msgpack.Decoder(Entry, ext_hook=self.untag).decode
 
     def tag_fields(self, writes: dict[str, Any]) -> Any:
         """`writes`, ready for `encode`. Raises BadWrite, naming the field."""
