@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullLocator
 
 from benchmarks.libraries import LIBRARIES, PEERS
-from benchmarks.report import Results, figure
+from benchmarks.report import Results, figure, times
 
 # Shapes as well as colours, so that the chart reads without colour.
 MARKS = [("o", "#D55E00"), ("s", "#0072B2"), ("^", "#009E73"), ("D", "#CC79A7"), ("v", "#E69F00"), ("P", "#56B4E9")]
@@ -17,7 +17,7 @@ def draw(results: Results, path: Path) -> bool:
     rows = [row for row in results["rows"] if (row["meter"], row["unit"]) == ("time", "ms") and "fanin" in row["best"]]
     if not rows:
         return False
-    chart = Figure(figsize=(9, 1.7 + 0.34 * len(rows)), layout="constrained")
+    chart = Figure(figsize=(9, 1.7 + 0.26 * len(rows)), layout="constrained")
     axes = chart.subplots()
     axes.axvline(1, color="#111111", linewidth=2, label="fanin")
     marks = dict(zip(PEERS, MARKS, strict=False)) | {"floor": ("x", "#777777")}
@@ -34,7 +34,7 @@ def draw(results: Results, path: Path) -> bool:
     low, high = axes.get_xlim()
     axes.set_xlim(min(low, 0.45), max(high, 2.2))
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high / low < 300 else (1, 3)))
-    axes.xaxis.set_major_formatter(FuncFormatter(lambda times, _: f"{times:g}×"))
+    axes.xaxis.set_major_formatter(FuncFormatter(lambda ratio, _: f"{ratio:g}×"))
     axes.xaxis.set_minor_locator(NullLocator())
     axes.set_xlabel("Time taken, as a multiple of fanin's (log scale; right is slower)", fontsize=11)
     axes.set_yticks(range(len(rows)), [row["name"] for row in rows])
@@ -47,7 +47,7 @@ def draw(results: Results, path: Path) -> bool:
 
     columns = {"fanin\nms": [figure(row["best"]["fanin"]) for row in rows]}
     if any(row["vs_best_peer"] for row in rows):
-        columns["vs best\npeer"] = [f"{row['vs_best_peer']:.1f}×" if row["vs_best_peer"] else "" for row in rows]
+        columns["vs best\npeer"] = [times(row["vs_best_peer"]) for row in rows]
     for column, (title, cells) in enumerate(columns.items(), 1):
         where = {"xycoords": axes.get_yaxis_transform(), "xytext": (52 * column, 0), "textcoords": "offset points"}
         axes.annotate(title, (1, -0.5), ha="right", va="bottom", fontsize=10, color="#555555", **where)

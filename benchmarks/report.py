@@ -89,6 +89,10 @@ def figure(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".") if value >= 0.1 else f"{value:.3f}"
 
 
+def times(ratio: float | None) -> str:
+    return "" if not ratio else f"{ratio:.1f}×" if ratio >= 1 else f"{ratio:.2g}×"
+
+
 def _cell(row: Results, library: str) -> str:
     if library not in row["libraries"]:
         return ""
@@ -111,7 +115,7 @@ def _grid(results: Results) -> list[list[str]]:
             row["name"],
             row["unit"],
             *(_cell(row, name) for name in libraries),
-            *(f"{row[ratio]:.1f}×" if row[ratio] else "" for ratio in ("vs_best_peer", "vs_langgraph")),
+            *(times(row[ratio]) for ratio in ("vs_best_peer", "vs_langgraph")),
             _target(row),
             {True: "met", False: "missed", None: ""}[row["met"]],
         ]
