@@ -8,12 +8,12 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, TextIO
 
-from ..nodes.files.parsing import Refused, Token, json_tokens, value_of, yaml_tokens
+from ..nodes.files.parsing import Aliases, Refused, Token, json_tokens, value_of, yaml_tokens
 from ..nodes.files.problems import Source
 from .errors import BadCases
 
@@ -21,7 +21,6 @@ JSON_SUFFIXES = (".json", ".jsonl", ".ndjson")
 SUFFIXES = (*JSON_SUFFIXES, ".yaml", ".yml")
 MAX_CASE_CHARACTERS = 16_000_000
 MAX_CASE_VALUES = 250_000
-MAX_ANCHORED_VALUES = 1_000_000
 
 _CHUNK = 65_536
 _SPACE = re.compile(r"[ \t\r\n]*")
@@ -131,7 +130,7 @@ class _JSON:
 
 def _yaml_cases(file: Any) -> Iterator[Iterator[Token]]:
     tokens = yaml_tokens(file)
-    anchors = _Anchors()
+    aliases = Aliases(MAX_CASE_VALUES, MAX_CASE_CHARACTERS, _TOO_LARGE)
     for first in tokens:
         head = [first, next(tokens)] if first.kind == "{" else [first]
         wrapped = len(head) == 2 and head[1].text == "cases"
@@ -139,40 +138,8 @@ def _yaml_cases(file: Any) -> Iterator[Iterator[Token]]:
             raise Refused("'cases' takes a list.", first.line)
         if first.kind == "[":
             while (item := next(tokens)).kind != "end":
-                yield anchors.one_value(chain([item], tokens))
+                yield aliases.one_value(chain([item], tokens))
         elif first.kind != "bare" or first.text:  # Not an empty document.
-            yield anchors.one_value(chain(head, tokens))
+            yield aliases.one_value(chain(head, tokens))
         if wrapped and (last := next(tokens)).kind != "end":
             raise Refused(_ALONE, last.line)
-
-
-class _Anchors:
-    """Keeps what is anchored, so that later cases can refer to it. An alias counts towards a case's size each time."""
-
-    def __init__(self) -> None:
-        self._known: dict[str, list[Token]] = {}
-        self._held = 0
-
-    def one_value(self, tokens: Iterable[Token]) -> Iterator[Token]:
-        seen: list[Token] = []
-        opened: list[tuple[str | None, int]] = []
-        size = 0
-        for token in tokens:
-            if token.kind == "alias" and token.text not in self._known:
-                raise Refused(f"The alias *{token.text} has no anchor that ends before it.", token.line)
-            start = len(seen)
-            seen += self._known[token.text] if token.kind == "alias" else [token]
-            size += sum(len(new.text) for new in seen[start:])
-            if len(seen) > MAX_CASE_VALUES or size > MAX_CASE_CHARACTERS:
-                raise Refused(_TOO_LARGE, token.line)
-            anchor, first = opened.pop() if token.kind == "end" else (token.anchor, start)
-            if token.kind in ("{", "["):
-                opened.append((anchor, first))
-            elif anchor:
-                self._held += len(seen) - first - len(self._known.get(anchor, ()))
-                self._known[anchor] = seen[first:]
-                if self._held > MAX_ANCHORED_VALUES:
-                    raise Refused(f"The anchors of a file may hold {MAX_ANCHORED_VALUES:,} values.", token.line)
-            if not opened:
-                break
-        return iter(seen)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple
 
 import yaml
@@ -17,10 +17,12 @@ from .problems import Source, Where
 
 MAX_BYTES = 1_000_000
 MAX_VALUES = 100_000
+MAX_ANCHORED_VALUES = 1_000_000
 MAX_DEPTH = 40
 
 UNREADABLE: Any = object()
 
+_TOO_LARGE = f"The file is too large: over {MAX_VALUES:,} values or 1 MB, counting aliases."
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 _INTEGER = re.compile(r"[-+]?(0|[1-9][0-9]{0,99})")
 _FLOAT = re.compile(r"[-+]?((0|[1-9][0-9]{0,99})(\.[0-9]*)?|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
@@ -50,12 +52,14 @@ def read(source: Source) -> Any:
     try:
         text = _text(source)
         tokens = json_tokens(text) if source.path.suffix.lower() == ".json" else yaml_tokens(text)
-        stream = _expanded(tokens, source)
+        aliases = Aliases(MAX_VALUES, MAX_BYTES, _TOO_LARGE)
+        stream = aliases.one_value(tokens)
         if (first := next(stream, None)) is None:
             raise Refused("The file is empty. A graph has start, nodes and end.")
         source.lines[()] = first.line
         value = value_of(first, stream, (), source)
-        if second := next(stream, None):
+        source.size = aliases.characters
+        if second := next(tokens, None):
             raise Refused("A second document starts here. Keep one graph in a file.", second.line)
         return value
     except Refused as refusal:
@@ -126,27 +130,42 @@ def yaml_tokens(text: str) -> Iterator[Token]:
         raise Refused(f"This is not YAML: {str(error).splitlines()[0]}.") from None
 
 
-def _expanded(tokens: Iterator[Token], source: Source) -> Iterator[Token]:
-    """With each alias replaced by the tokens of its anchor, which count towards the limits each time."""
-    seen: list[Token] = []
-    anchors: dict[str, slice] = {}
-    opened: list[tuple[str | None, int]] = []
-    for token in tokens:
-        if token.kind == "alias" and token.text not in anchors:
-            raise Refused(f"The alias *{token.text} has no anchor that ends before it.", token.line)
-        start = len(seen)
-        seen += seen[anchors[token.text]] if token.kind == "alias" else [token]
-        source.size += sum(len(new.text) for new in seen[start:])
-        if len(seen) > MAX_VALUES or source.size > MAX_BYTES:
-            raise Refused(f"The file is too large: over {MAX_VALUES:,} values or 1 MB, counting aliases.", token.line)
-        if _SURROGATE.search(token.text):
-            raise Refused("This text has a \\u escape that is only half of a character.", token.line)
-        anchor, first = opened.pop() if token.kind == "end" else (token.anchor, start)
-        if token.kind in ("{", "["):
-            opened.append((anchor, first))
-        elif anchor:
-            anchors[anchor] = slice(first, len(seen))
-        yield from seen[start:]
+class Aliases:
+    """Replaces each alias with the tokens of its anchor, which count towards the size of a value each time."""
+
+    def __init__(self, most_tokens: int, most_characters: int, too_large: str) -> None:
+        self._most_tokens, self._most_characters, self._too_large = most_tokens, most_characters, too_large
+        self._anchors: dict[str, list[Token]] = {}
+        self._held = 0
+        self.characters = 0
+        """Of the latest value, so far."""
+
+    def one_value(self, tokens: Iterable[Token]) -> Iterator[Token]:
+        """Takes no more of `tokens` than their first value. Later values may refer to its anchors."""
+        seen: list[Token] = []
+        opened: list[tuple[str | None, int]] = []
+        self.characters = 0
+        for token in tokens:
+            if token.kind == "alias" and token.text not in self._anchors:
+                raise Refused(f"The alias *{token.text} has no anchor that ends before it.", token.line)
+            start = len(seen)
+            seen += self._anchors[token.text] if token.kind == "alias" else [token]
+            self.characters += sum(len(new.text) for new in seen[start:])
+            if len(seen) > self._most_tokens or self.characters > self._most_characters:
+                raise Refused(self._too_large, token.line)
+            if _SURROGATE.search(token.text):
+                raise Refused("This text has a \\u escape that is only half of a character.", token.line)
+            anchor, first = opened.pop() if token.kind == "end" else (token.anchor, start)
+            if token.kind in ("{", "["):
+                opened.append((anchor, first))
+            elif anchor:
+                self._held += len(seen) - first - len(self._anchors.get(anchor, ()))
+                self._anchors[anchor] = seen[first:]
+                if self._held > MAX_ANCHORED_VALUES:
+                    raise Refused(f"The anchors of a file may hold {MAX_ANCHORED_VALUES:,} values.", token.line)
+            yield from seen[start:]
+            if not opened:
+                return
 
 
 def _scalar(text: str) -> Any:

@@ -6,7 +6,7 @@ import tracemalloc
 import pytest
 import yaml
 
-from fanin.evals import BadCases, Grader, documents
+from fanin.evals import BadCases, Grader
 from kit.grading import SMALL, shop
 
 CASES = [{"case_id": name, "input": SMALL} for name in ("a", "退款")]
@@ -133,7 +133,7 @@ def test_anchors_cannot_fill_the_memory(tmp_path, monkeypatch):
     def cases(anchor):
         return "".join(f"- {{case_id: c{n}, input: {{}}, note: &{anchor(n)} [1, 2, 3]}}\n" for n in range(30))
 
-    monkeypatch.setattr(documents, "MAX_ANCHORED_VALUES", 100)
+    monkeypatch.setattr("fanin.nodes.files.parsing.MAX_ANCHORED_VALUES", 100)
     assert len(read(tmp_path, "a.yaml", cases(lambda n: "same"))) == 30
     with pytest.raises(BadCases, match="anchors of a file may hold 100 values"):
         read(tmp_path, "a.yaml", cases(lambda n: f"a{n}"))
