@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import asyncio
 import dataclasses
-import random
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -258,23 +257,19 @@ class Policies(Retry):
 
     policies: tuple[RetryPolicy, ...] = ()
 
-    def covers(self, error: BaseException) -> bool:
-        return isinstance(error, Exception) and not isinstance(error, UNCATCHABLE) and self._of(error) is not None
+    def allows(self, attempt: int, error: BaseException) -> bool:
+        policy = self._of(error)
+        return policy is not None and attempt < policy.max_attempts
 
-    def strategy(self) -> dict[str, Any]:
-        def policy(state: Any) -> Any:
-            return self._of(state.outcome.exception())
+    def wait(self, attempt: int, error: BaseException, chance: float) -> float:
+        if (policy := self._of(error)) is None:
+            return 0.0
+        delay = min(policy.max_interval, policy.initial_interval * policy.backoff_factor ** min(attempt - 1, 64))
+        return delay + chance if policy.jitter else delay
 
-        def wait(state: Any) -> float:
-            its = policy(state)
-            delay = min(
-                its.max_interval, its.initial_interval * its.backoff_factor ** min(state.attempt_number - 1, 64)
-            )
-            return float(delay + random.random() if its.jitter else delay)
-
-        return {"stop": lambda state: state.attempt_number >= policy(state).max_attempts, "wait": wait}
-
-    def _of(self, error: Exception) -> RetryPolicy | None:
+    def _of(self, error: BaseException) -> RetryPolicy | None:
+        if not isinstance(error, Exception) or isinstance(error, UNCATCHABLE):
+            return None
         for policy in self.policies:
             on: Any = tuple(policy.retry_on) if isinstance(policy.retry_on, Sequence) else policy.retry_on
             if isinstance(error, on) if isinstance(on, type | tuple) else on(error):

@@ -207,7 +207,7 @@ class Context(Generic[Deps]):
     def will_retry(self, error: Exception) -> bool:
         """Whether raising `error` now would lead to another attempt."""
         retry = self._step.node.retry
-        return retry is not None and self.attempt < retry.attempts and retry.covers(error)
+        return retry is not None and retry.allows(self.attempt, error)
 
     def report(self, *, input_tokens: int = 0, output_tokens: int = 0, cost: float = 0.0) -> None:
         """Add to the step's and the run's `usage`. What a failed attempt has spent counts too."""

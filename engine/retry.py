@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import random
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator
@@ -77,18 +78,12 @@ class Retry:
         on: Any = self.on
         return isinstance(error, on) if isinstance(on, type | tuple) else bool(on(error))
 
-    def strategy(self) -> dict[str, Any]:
-        """When tenacity stops, and how long it waits."""
-        import tenacity
-
-        jitter = tenacity.wait_random_exponential(seconds(self.initial), seconds(self.max_wait))
-        return {
-            "stop": tenacity.stop_after_attempt(self.attempts),
-            "wait": lambda state: _retry_after(state.outcome.exception()) + jitter(state),
-        }
+    def allows(self, attempt: int, error: BaseException) -> bool:
+        """Whether another try follows the `attempt`th, which raised `error`."""
+        return attempt < self.attempts and self.covers(error)
 
     def wait(self, attempt: int, error: BaseException, chance: float) -> float:
-        """The same wait, for a host that must draw `chance`, from 0 to 1, itself."""
+        """Seconds until that try. The caller draws `chance`, from 0 to 1, since a replay must draw the same."""
         most = min(seconds(self.initial) * 2.0 ** min(attempt - 1, 1000), seconds(self.max_wait))
         return _retry_after(error) + chance * most
 
@@ -118,10 +113,10 @@ class Retry:
                 raise
 
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception(self.covers),
+            stop=lambda state: not self.allows(state.attempt_number, failure),
+            wait=lambda state: self.wait(state.attempt_number, failure, random.random()),
             sleep=sleep,
             reraise=True,
-            **self.strategy(),
         )
         return await retrying(next_attempt)
 

@@ -123,7 +123,7 @@ class Driver(Execution):
             except Exception as error:
                 self.check_going(step)
                 tried = len(timer.retries) + 1
-                if node.retry is not None and tried < node.retry.attempts and node.retry.covers(error):
+                if node.retry is not None and node.retry.allows(tried, error):
                     delay = node.retry.wait(tried, error, workflow.random().random())
                     timer.began = self.now() + delay
                     timer.retries.append(Retried(describe(error), delay))
