@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from . import loops
@@ -184,6 +185,16 @@ class Plan:
         self.family: dict[Plan, None] = {self: None, **{member: None for plan in inner for member in plan.family}}
         """Itself and its subgraphs at any depth, each once."""
         self.secrets = frozenset(name for member in self.family for name in member.schema.secrets)
+
+    @cached_property
+    def sources(self) -> dict[Node, list[Node]]:
+        """What leads to each node within a lap, other than by an error edge."""
+        sources: dict[Node, list[Node]] = {}
+        for node in self.nodes:
+            for target in node.successors(on_error=False):
+                if target not in node.returns:
+                    sources.setdefault(target, []).append(node)
+        return sources
 
     def edges(self) -> dict[int, set[int]]:
         return {node.index: {target.index for target in node.successors()} for node in self.nodes}

@@ -273,19 +273,18 @@ class Scheduler:
         if step.status != "degraded" and self.plan.has_needs:
             self._cuts[step.node] = len(self.finished)
 
-    def _excused(self) -> set[Node]:
-        """The nodes that were cut off in this lap, and that nothing else has reached since."""
-        excused = set()
-        for origin, tick in self._cuts.items():
-            ahead, pending = {origin}, [origin]
-            for node in pending:
-                for target in node.successors(on_error=False):
-                    unreached = self._reached.get(target, 0) < tick
-                    if unreached and target not in ahead and target not in node.returns:
-                        ahead.add(target)
-                        pending.append(target)
-            excused |= ahead
-        return excused
+    def _is_excused(self, missing: Node) -> bool:
+        """Whether it was cut off in this lap, and nothing else has since reached it or a node on the way."""
+        soonest: dict[Node, int] = {}
+        pending = [(missing, 0)]
+        for node, reached in pending:
+            if self._cuts.get(node, 0) > reached:
+                return True
+            reached = max(reached, self._reached.get(node, 0))
+            if reached < soonest.get(node, math.inf):
+                soonest[node] = reached
+                pending += ((source, reached) for source in self.plan.sources.get(node, ()))
+        return False
 
     def _check_stall(self, step: LiveStep, stall: Stall) -> None:
         node, view = step.node, self.plan.schema.view
@@ -315,8 +314,7 @@ class Scheduler:
             missing = [node for node in needed if node not in arrived]
             if came and missing:
                 step.calls = False
-                excused = self._excused()
-                if absent := [node.name for node in missing if node not in excused]:
+                if absent := [node.name for node in missing if not self._is_excused(node)]:
                     step.error = MissingArrival(
                         f"{step.node.name!r} needs all of {listed(node.name for node in needed)}, but {listed(absent)}"
                         " did not arrive. To go ahead with those that do, add each edge on its own.",
