@@ -140,7 +140,7 @@ class StateGraph(Generic[*Schemas]):
         declared = Declared(schema, name or "LangGraph", {}, None, None, None, loose=list(nodes))
         declared.deferred = {name for name, node in nodes.items() if node.defer}
         # LangGraph merges parallel writes in the order of the nodes' names.
-        declared.nodes = [(key, *self._declare(key, nodes[key], wiring[key], stepping), False) for key in sorted(nodes)]
+        declared.nodes = [(key, *self._declare(key, nodes[key], wiring[key], stepping), {}) for key in sorted(nodes)]
         declared.edges = [(sources, target) for sources, target in self._edges if sources != [START]]
         declared.edges += [([name], END) for name in nodes if not wiring[name].edges]
         declared.routers = [(START, stepping.start, [*wiring[START].edges, *_targets(wiring[START]), END])]

@@ -71,3 +71,13 @@ def outside_problems(plan: Plan) -> Iterator[str]:
             yield f"{node.name!r} writes to the outside, and its items would conflict. Put it in a subgraph with each=."
         if node.destinations is not None and not node.edges and not node.routers:
             yield f"{node.name!r} has no way out after a write that was made. Add add_edge({node.name!r}, ...)."
+
+
+def verdict_problems(plan: Plan) -> Iterator[str]:
+    for node in (node for node in plan.nodes if node.verdict):
+        for target in node.edges:
+            if target.verdict and target.namespace == node.namespace:
+                yield (
+                    f"{target.name!r} would replace the verdict of {node.name!r} before anything has read it."
+                    " Make them one check, or give each a namespace= of its own."
+                )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from .arms import mark_arms
-from .checks import limit_problems, outside_problems, shape_problems, stall_problems
+from .checks import limit_problems, outside_problems, shape_problems, stall_problems, verdict_problems
 from .commands import END, START
 from .dataflow import flow_problems
 from .errors import BadWrite, GraphError
@@ -33,7 +33,8 @@ class Declared:
     max_steps: int | None
     inputs: Collection[str] | None
     version: str | int | None
-    nodes: list[tuple[str, Any, dict[str, Any], bool]] = field(default_factory=list)
+    nodes: list[tuple[str, Any, dict[str, Any], dict[str, Any]]] = field(default_factory=list)
+    """Each with its name, its body, its options and the traits of its `NodeSpec`."""
     edges: list[tuple[list[Any], str]] = field(default_factory=list)
     loose: Sequence[str] | None = None
     """For `fanin.langgraph`: routes may lead anywhere. Of a loop that no declared edge enters, the first here leads."""
@@ -79,7 +80,7 @@ class _Compiler:
             self.problems.append(f"The graph's name must be printable text without '#', not {declared.name!r}.")
         self._set_options(Node(declared.name, 0), declared.defaults)
         defaults = {} if self.problems else declared.defaults
-        added = [(self._add(name, outside), fn, options) for name, fn, options, outside in declared.nodes]
+        added = [(self._add(name, traits), fn, options) for name, fn, options, traits in declared.nodes]
         self.nodes[END] = Node(END, len(self.nodes))
         for node, fn, options in added:
             # A graph's defaults are for single calls, and a subgraph has its own for those.
@@ -100,7 +101,7 @@ class _Compiler:
             plan.inputs = self._fields(declared.inputs, "inputs=")
         if plan.depth > MAX_NESTING:
             self.problems.append(f"Subgraphs may be nested {MAX_NESTING} deep.")
-        self.problems += (*limit_problems(plan), *outside_problems(plan))
+        self.problems += (*limit_problems(plan), *outside_problems(plan), *verdict_problems(plan))
         misshapen = []
         if declared.loose is None:
             misshapen = [*shape_problems(plan, self.unsure)] or [*mark_arms(plan)]
@@ -114,8 +115,8 @@ class _Compiler:
             raise GraphError(list(dict.fromkeys(self.problems)))
         return plan
 
-    def _add(self, name: str, outside: bool) -> Node:
-        node = Node(name, len(self.nodes), outside=outside)
+    def _add(self, name: str, traits: Mapping[str, Any]) -> Node:
+        node = Node(name, len(self.nodes), **traits)
         if not _is_name(name) or name in (START, END):
             self.problems.append(f"{name!r} cannot name a node. Use printable text without '#', and not START or END.")
         elif self.nodes.setdefault(name, node) is not node:

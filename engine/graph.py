@@ -53,13 +53,19 @@ class NodeSpec:
 
     `outside` is for a node that writes to the outside. It gets no default retry, takes no fallback, stands in no arm of
     a `Wait`, and applies `ctx.timeout` to its own calls, so that it can find out what became of them.
+    `verdict` is for a node that judges the state. One may not lead straight to another under the same namespace.
     """
 
     def __init__(
-        self, fn: Callable[..., Any] | App[Any], *, outside: bool = False, **options: Unpack[NodeOptions]
+        self,
+        fn: Callable[..., Any] | App[Any],
+        *,
+        outside: bool = False,
+        verdict: bool = False,
+        **options: Unpack[NodeOptions],
     ) -> None:
         self.fn = fn
-        self.outside = outside
+        self.traits = {"outside": outside, "verdict": verdict}
         self.options = options
 
     def options_for(self, name: str) -> NodeOptions:
@@ -94,7 +100,7 @@ class StateGraph(Generic[State]):
         """
         spec = fn if isinstance(fn, NodeSpec) else NodeSpec(fn)
         body = spec.fn.plan if isinstance(spec.fn, App) else spec.fn
-        self._declared.nodes.append((name, body, {**spec.options_for(name), **options}, spec.outside))
+        self._declared.nodes.append((name, body, {**spec.options_for(name), **options}, spec.traits))
         return self
 
     def add_edge(self, source: str | Sequence[str], target: str) -> Self:

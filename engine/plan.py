@@ -43,6 +43,8 @@ class Node:
     """Whether its writes need more than the schema's check."""
     outside: bool = False
     """Whether it writes to the outside, and so must never be cut short or tried again unasked."""
+    verdict: bool = False
+    """Whether its writes must be read before another such node replaces them."""
     limit: Limit | None = None
     timeout: float | None = None
     retry: Retry | None = None

@@ -58,7 +58,7 @@ def check(
     options: NodeOptions = {"writes": FIELDS}
     if isinstance(review, NodeSpec):
         options |= {"timeout": review.options.get("timeout"), "retry": review.options.get("retry")}
-    return NodeSpec(run, **options)
+    return NodeSpec(run, verdict=True, **options)
 
 
 def _objections(result: Any) -> list[str]:

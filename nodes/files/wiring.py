@@ -116,12 +116,9 @@ class Wiring:
                 self._edges.append((name, END))
             elif not own and name not in leaving and "destinations" not in node:
                 self._edges.append((name, self._following(name, following)))
-        for source, name in dict.fromkeys([*self._edges, *sorted(joined)]):
+        for source, name in dict.fromkeys(self._edges):
             if (source, name) not in joined:
                 built.add_edge(source, name)
-            if self._is_bare_check(source) and self._is_bare_check(name):
-                why = f"{name!r} would replace the verdict of {source!r} before anything has read it."
-                self._report(("nodes", name), f"{why} Make them one check, or give each a namespace.")
         for name, sources in joins.items():
             if sources:
                 built.add_edge(sources, name)
@@ -137,9 +134,6 @@ class Wiring:
                 self._report(("nodes", name, "next"), "A decision has true_next and false_next, and no next.")
             elif "next" in node:
                 self.lead(name, node["next"], ("nodes", name, "next"))
-
-    def _is_bare_check(self, name: str) -> bool:
-        return name in self._nodes and self._nodes[name]["type"] == "check" and "namespace" not in self._nodes[name]
 
     def _ends(self, given: Any) -> dict[str, Where]:
         listed = given if isinstance(given, list) else [given]

@@ -61,6 +61,15 @@ async def test_a_check_never_passes_by_accident():
         check(review=lambda state: [])
 
 
+async def test_a_check_cannot_erase_the_verdict_of_the_one_before():
+    nodes = {"a": check(format={"never": lambda state: False}), "b": check(format={"always": lambda state: True})}
+    for options in ({}, {"a": {"namespace": "both"}, "b": {"namespace": "both"}}):
+        with pytest.raises(GraphError, match="'b' would replace the verdict of 'a'"):
+            build("S>a a>b", schema=dict, nodes=nodes, options=options).compile()
+    run = await build("S>a a>b", schema=dict, nodes=nodes, options={"a": {"namespace": "first"}}).compile().run({})
+    assert (run.state["first"]["verified"], run.state["verified"]) == (False, True)
+
+
 async def test_a_persons_answer_goes_under_the_nodes_name(store):
     node = human(lambda state: f"Refund {state['amount']}?", assignee="billing", type=bool, timeout_seconds=600)
     app = one(node, store, name="approval")
