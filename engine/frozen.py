@@ -80,8 +80,11 @@ _EMPTY: dict[type, Any] = {list: FrozenList(), dict: FrozenDict()}
 MISSING: Any = object()
 _ITEMS = "its items"
 
-Watched = dict[int, tuple[object, dict[str, Any], str]]
-"""The objects in one run's state, by identity: each with its imprint and the field that it was written to."""
+Watched = dict[int | str, tuple[object, dict[str, Any], str]]
+"""The objects in one run's state, by identity: each with its imprint and the field that it was written to.
+
+Under the name of a field with a reducer is its latest list.
+"""
 
 
 # The walks below visit every part of a value. They use no comprehension, whose closure would slow each of their calls.
@@ -162,21 +165,35 @@ def replacement(old: Any, new: Any, field: str, watched: Watched) -> Any:
     return frozen
 
 
+def watch_latest(value: Any, field: str, watched: Watched) -> None:
+    """Watch a reducer's list in place of its last, since all would fill the memory. One that has changed stays."""
+    if type(value) is FrozenList:
+        last = watched.get(field)
+        try:
+            if last is None or last[0] == last[1][_ITEMS]:
+                watched[field] = value, {_ITEMS: value.copy()}, field
+        except Exception:  # What cannot be compared has changed.
+            pass
+
+
 def thaw(value: Any) -> Any:
     """An ordinary copy of a frozen value. Objects inside it are shared."""
     kind = type(value)
-    if kind is FrozenDict:
-        own = value.copy()
-        for key, item in value.items():
-            if type(item) not in ATOMS:
-                own[key] = thaw(item)
-        return own
-    if kind is FrozenList:
-        return value.copy() if ATOMS.issuperset(map(type, value)) else list(map(thaw, value))
-    if kind is FrozenSet:
-        return set(value)
-    if issubclass(kind, tuple) and (build := _tuple_builder(kind)):
-        return build(map(thaw, value))
+    try:
+        if kind is FrozenDict:
+            own = value.copy()
+            for key, item in value.items():
+                if type(item) not in ATOMS:
+                    own[key] = thaw(item)
+            return own
+        if kind is FrozenList:
+            return value.copy() if ATOMS.issuperset(map(type, value)) else list(map(thaw, value))
+        if kind is FrozenSet:
+            return set(value)
+        if issubclass(kind, tuple) and (build := _tuple_builder(kind)):
+            return build(map(thaw, value))
+    except RecursionError:  # A write's depth counts only what is new in it, so steps can add theirs up.
+        raise BadWrite(f"wrapped a value that others had wrapped, until it was nested over {MAX_DEPTH} deep.") from None
     return value
 
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from .errors import BadWrite
 from .fields import Field
-from .frozen import MISSING, FrozenDict, Watched, replacement, thaw
+from .frozen import MISSING, FrozenDict, Watched, replacement, thaw, watch_latest
 from .reducers import Overwrite
 from .tracing.names import nearest
 
@@ -120,7 +120,8 @@ class Schema:
         if reduced:
             for name in writes:
                 if name in reduced:
-                    new[name] = reduced[name].reduce(values.get(name, MISSING), writes[name], watched)
+                    new[name] = value = reduced[name].reduce(values.get(name, MISSING), writes[name], watched)
+                    watch_latest(value, name, watched)
         return Values(new)
 
     def begin(self, given: Any, inherited: Values, watched: Watched) -> tuple[Writes, Writes]:

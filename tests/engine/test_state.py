@@ -15,6 +15,7 @@ import pydantic
 import pytest
 
 from fanin import (
+    END,
     BadInput,
     BadWrite,
     ChangedInPlace,
@@ -457,15 +458,37 @@ async def test_a_dataclass_validates_and_derives_in_post_init():
 
 
 async def test_c_code_that_changes_an_empty_list_affects_no_other_run():
-    app = build("S>a", nodes={"a": lambda state: heapq.heappush(state["log"], str(len(state["log"])))}).compile()
-    assert (await app.run({})).state == (await app.run({})).state
+    app = build(
+        "S>a", nodes={"a": lambda state: heapq.heappush(state["log"], "x") if state["title"] else None}
+    ).compile()
+    await failure(app, ChangedInPlace, {"title": "push"})
+    assert (await app.run({"title": ""})).state["log"] == []
 
 
-@pytest.mark.parametrize("schema", [dict, one_field(list[int]), pydantic.create_model("State", x=list[int])])
+@pytest.mark.parametrize(
+    "schema",
+    [
+        dict,
+        one_field(list[int]),
+        one_field(Annotated[list[int], append]),
+        one_field(Annotated[list[int], lambda old, new: old + new]),
+        pydantic.create_model("State", x=list[int]),
+    ],
+)
 @pytest.mark.parametrize("change", [heapq.heappop, heapq.heapify, lambda heap: heapq.heapreplace(heap, 9)])
 async def test_a_list_that_heapq_changes_fails_the_run_naming_the_field(schema, change):
-    app = build("S>a", schema=schema, nodes={"a": lambda state: change(read(state, "x")) and None}).compile()
+    nodes = {"a": lambda state: change(read(state, "x")) and None, "b": returns({"x": [4]})}
+    app = build("S>a a>b", schema=schema, nodes=nodes).compile()
     assert "changed a list of 'x'" in str(await failure(app, ChangedInPlace, {"x": [3, 1, 2]}))
+
+
+async def test_a_value_that_each_lap_wraps_again_ends_in_an_error_about_nesting():
+    nodes = {"a": lambda state: {"x": [state["x"]], "laps": state["laps"] + 1}}
+    routes = {"a": lambda state: "a" if state["laps"] < 2000 else END}
+    app = build("S>a a?a,E", routes, schema=dict, nodes=nodes, options={"a": {"max_visits": 2000}}).compile()
+    run = await app.run({"x": [], "laps": 0})
+    with pytest.raises(BadWrite, match="nested over 100 deep"):
+        run.state  # noqa: B018
 
 
 async def test_an_object_built_from_the_state_is_ordinary():
