@@ -27,7 +27,7 @@ class Finished(Protocol):
     parents: tuple[Self, ...]
     writes: Writes
     tick: int
-    """Grows in the order in which steps finished, so it is greater than any ancestor's."""
+    """Its place among the steps in the order in which they finished, so it is greater than any ancestor's."""
 
     @property
     def id(self) -> str: ...
@@ -58,13 +58,13 @@ def merge_order(tips: Iterable[P], within: Container[P] | None = None) -> list[P
     return order
 
 
-def join(schema: Schema, arrivals: Sequence[P], before: Values, watched: Watched) -> Values:
-    """The view after `arrivals`, given the view that the first of them started with."""
+def join(schema: Schema, arrivals: Sequence[P], finished: Sequence[P], before: Values, watched: Watched) -> Values:
+    """The view after `arrivals`, given all steps by tick and the view that the first arrival started with."""
     first = arrivals[0]
     parents = first.parents
     for step in arrivals:
         if step.parents is not parents and step.parents != parents:
-            reach = _diverged(arrivals)
+            reach = _diverged(arrivals, finished)
             steps = [first, *merge_order(arrivals[1:], {step for step, mask in reach.items() if not mask & 1})]
             break
     else:
@@ -73,7 +73,7 @@ def join(schema: Schema, arrivals: Sequence[P], before: Values, watched: Watched
     contested = _replaced(schema, steps[1:]) if reach else None
     if contested and any(mask & 1 and not contested.isdisjoint(step.writes) for step, mask in reach.items()):
         check_parallel(schema, merge_order(arrivals, reach), reach)
-    else:
+    elif contested or not reach:
         check_parallel(schema, steps, reach)
     values = apply(schema, before, steps, watched)
     if schema.validates and len(steps) > 1:
@@ -187,36 +187,40 @@ def _conflict(earlier: Finished, later: Finished, field: str, problem: str) -> C
     return Conflict(f"{earlier.id!r} and {later.id!r} ran in parallel and {problem}", field, [earlier.id, later.id])
 
 
-def _diverged(arrivals: Sequence[P]) -> dict[P, int]:
+def _diverged(arrivals: Sequence[P], finished: Sequence[P]) -> dict[P, int]:
     """The steps that only some arrivals have seen, and the first arrival, each with a bit mask of who has.
 
     Walks back from the newest step until all that is left is shared, so the cost is that of the branches, not of the
     history before them. The first arrival has bit 0, and one that another has seen needs no bit of its own.
     """
     first = arrivals[0]
-    reach = dict.fromkeys(arrivals, 0)
-    reach[first] = everyone = 1
-    pending = sorted(reach, key=_TICK)
-    oldest = pending[0].tick
+    reach = dict.fromkeys(map(_TICK, arrivals), 0)
+    reach[first.tick] = everyone = 1
+    pending = sorted(reach)
+    oldest = pending[0]
+    apart = []
     while pending:
-        step = pending.pop()
-        mask = reach[step]
-        if not mask:
-            reach[step] = mask = everyone + 1
-            everyone |= mask
-        if mask == everyone and step.tick <= oldest:
+        tick = pending.pop()
+        mask = reach[tick]
+        if mask != everyone or tick > oldest:
+            apart.append(tick)
+            if not mask:
+                reach[tick] = mask = everyone + 1
+                everyone |= mask
+        else:
             for other in pending:
                 if reach[other] != everyone:
                     break
             else:
                 break
-        for parent in step.parents:
-            if parent in reach:
-                reach[parent] |= mask
+        for parent in finished[tick].parents:
+            tick = parent.tick
+            if tick in reach:
+                reach[tick] |= mask
             else:
-                reach[parent] = mask
-                insort(pending, parent, key=_TICK)
-    return {step: mask for step, mask in reach.items() if mask != everyone or step is first}
+                reach[tick] = mask
+                insort(pending, tick)
+    return {finished[tick]: reach[tick] for tick in apart if reach[tick] != everyone} | {first: reach[first.tick]}
 
 
 def last_writer(tips: Iterable[P], field: str) -> P | None:

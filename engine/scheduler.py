@@ -221,7 +221,7 @@ class Scheduler:
             schema, before = self.plan.schema, join.before
             if before is None:
                 before = history.apply(schema, self._base, history.merge_order(parents[0].parents), self.watched)
-            self._merged = parents, history.join(schema, parents, before, self.watched)
+            self._merged = parents, history.join(schema, parents, self.finished, before, self.watched)
         return self._merged
 
     def _follow(self, step: LiveStep, target: Node, after: Values | None) -> LiveStep:
@@ -312,9 +312,8 @@ class Scheduler:
     def _check_needs(self, step: LiveStep) -> None:
         arrived = {parent.node: parent for parent in step.arrivals}
         for needed in step.node.needs:
-            came = [node for node in needed if node in arrived]
             missing = [node for node in needed if node not in arrived]
-            if came and missing:
+            if missing and (came := [node for node in needed if node in arrived]):
                 step.calls = False
                 if absent := [node.name for node in missing if not self._is_excused(node)]:
                     step.error = MissingArrival(
