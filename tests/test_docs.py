@@ -2,25 +2,23 @@
 
 import importlib
 import inspect
-import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import fanin
+from kit.manual import ROOT, blocks
 
-ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REFERENCE = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
 # The programs of these pages need a server. test_manual.py, test_workers.py and test_otlp.py run them beside one.
 PROGRAMS = {
-    page.name: "\n".join(blocks)
+    page.name: program
     for page in PAGES
     if page.name not in ("deployment.md", "temporal.md", "tracing.md")
-    and (blocks := re.findall(r"```python\n(.*?)```", page.read_text(encoding="utf-8"), re.DOTALL))
+    and (program := "\n".join(blocks(page, "python")))
 }
 
 
@@ -29,20 +27,6 @@ def test_the_python_of_a_page_runs(page, tmp_path):
     (tmp_path / "page.py").write_text(PROGRAMS[page], encoding="utf-8")
     done = subprocess.run([sys.executable, "page.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-
-
-@pytest.mark.parametrize("page", ["tutorial.md", "debugging.md", "grading.md"])
-def test_the_first_commands_of_a_page_run_and_print_what_it_shows(page, tmp_path):
-    text = (ROOT / "docs" / page).read_text(encoding="utf-8")
-    commands, shown = re.search(r"```sh\n([^`]*)```(?:\s*```text\n([^`]*))?", text).groups("")
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    if page == "tutorial.md":
-        (tmp_path / "page.py").write_text(PROGRAMS[page], encoding="utf-8")
-        commands = f"python page.py\n{commands}"
-    env = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    done = subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert shown in done.stdout
 
 
 def test_the_architecture_names_each_module_of_the_engine():

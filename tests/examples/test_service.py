@@ -5,6 +5,7 @@ Its lookups are served from here, where a test can hold one at a gate for as lon
 
 import asyncio
 import json
+import shutil
 import signal
 import socket
 import subprocess
@@ -26,6 +27,7 @@ from fanin.examples.service.connection import frame
 from fanin.examples.support_ticket import LocalDesk
 from fanin.nodes import Rejected
 from kit.collector import collecting, environment
+from kit.manual import blocks, shell
 from kit.services import bound_addresses, eventually, free_ports
 
 TICKET = {"id": "T-1", "text": "I cannot log in", "customer_id": "C-1001"}
@@ -213,6 +215,15 @@ def test_the_documented_command_answers_a_ticket_on_loopback(start):
     assert stored["final_state"]["reply"] == answer.json()["reply"]
     if sys.platform == "linux":
         assert {str(address) for address in bound_addresses(service.process)} == {"127.0.0.1"}
+
+
+@pytest.mark.skipif(not shutil.which("curl"), reason="The manual's commands use curl.")
+def test_the_manuals_requests_stream_one_ticket_and_approve_another(start, tmp_path):
+    service = start(program=("-m", "fanin.examples.service"))
+    requests = blocks("services.md", "sh")[0].partition("\n")[2].replace(":8000/", f":{service.port}/")
+
+    assert "event: RunEnded" in shell(requests, tmp_path)
+    assert service.http.get("/tickets/T-2").json()["final_state"]["outcome"] == "refunded"
 
 
 def test_runs_share_their_connections_to_the_lookups(service, desk):

@@ -19,6 +19,7 @@ from fanin.temporal import Client, HostError, Worker, replay
 from kit import payouts
 from kit.bank import Bank
 from kit.graphs import build
+from kit.manual import blocks
 from kit.services import free_ports
 from kit.spans import Recording
 from kit.temporal import forever, histories, hosting, server
@@ -173,8 +174,7 @@ async def test_command_says_when_temporal_cannot_be_reached():
 
 
 def test_program_of_the_manual_runs():
-    page = (Path(__file__).parents[2] / "docs" / "temporal.md").read_text(encoding="utf-8")
-    [program] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    [program] = blocks("temporal.md", "python")
     with server() as address:  # Its own, where nobody has used the refund's key.
         variables = os.environ | {"TEMPORAL_ADDRESS": address}
         done = subprocess.run(

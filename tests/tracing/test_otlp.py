@@ -1,18 +1,17 @@
 """`configure()` changes the whole process and acts at exit, so each test runs a program against a real receiver."""
 
-import re
 import subprocess
 import sys
 import time
 from collections import Counter
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from textwrap import dedent
 
 import pytest
 
 from kit.collector import GRPC, HTTP, Rejected, collecting, environment, hanging, refusing, silent
+from kit.manual import blocks
 
 both_protocols = pytest.mark.parametrize("protocol", [HTTP, GRPC])
 
@@ -348,8 +347,7 @@ def test_a_forked_worker_sends_its_own_spans_and_not_its_parents(protocol):
 
 
 def test_each_set_up_in_the_manual_delivers_a_wide_fan_out():
-    page = Path(__file__).parents[2] / "docs" / "tracing.md"
-    with_a_host_provider, with_configure = re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)
+    with_a_host_provider, with_configure = blocks("tracing.md", "python")
     for snippet in (with_a_host_provider, with_configure):
         with collecting() as collector:
             run(collector.endpoint, snippet, "fan_out(10_000)")

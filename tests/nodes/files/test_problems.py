@@ -1,7 +1,6 @@
 import copy
 import json
 import os
-import re
 import types
 from dataclasses import make_dataclass
 from pathlib import Path
@@ -14,6 +13,7 @@ from fanin.nodes import GraphFileError, MCPServer, inference, load
 from fanin.nodes.files.format import GRAPH, json_schema
 from fanin.nodes.files.problems import Source
 from kit.files import nothing
+from kit.manual import blocks
 
 ROOT = Path(__file__).parents[3]
 EVERY_KEY = yaml.safe_load((Path(__file__).parent / "every_key.yaml").read_text())
@@ -275,7 +275,7 @@ def test_no_slip_crashes_the_loader_and_the_schema_agrees_with_it(folder):
 
 
 def test_the_manuals_files_load(folder):
-    graph, state = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/files.md").read_text(encoding="utf-8"), re.DOTALL)
+    graph, state = blocks("files.md", "yaml")
     assert "manager" in folder.load(graph).compile().mermaid()
     app = folder.load(state + "start: END\nnodes: {}").compile()
     assert app.run_sync({"lines": [{"sku": "a", "count": 1}]}).state["evidence"] == []

@@ -1,13 +1,13 @@
 """The deployment page's program and the benchmark's row, which both need a server."""
 
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
+from kit.manual import blocks
 from kit.postgres import sql
 
 pytestmark = pytest.mark.services
@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[3]
 
 
 async def test_the_program_of_the_deployment_page_runs(url):
-    (program,) = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "deployment.md").read_text("utf-8"), re.DOTALL)
+    (program,) = blocks("deployment.md", "python")
     subprocess.run([sys.executable, "-c", program], env=os.environ | {"DATABASE_URL": url}, check=True, timeout=60)
     assert await sql(url, "SELECT status FROM runs") == [("done",)]
 
