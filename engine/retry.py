@@ -98,6 +98,9 @@ class Retry:
 
         first = True
 
+        def give_up(_: object) -> None:
+            raise failure  # Not `reraise=`, which loses an exception that is falsy.
+
         async def sleep(delay: float) -> None:
             await wait(failure, float(delay))
 
@@ -116,7 +119,7 @@ class Retry:
             stop=lambda state: not self.allows(state.attempt_number, failure),
             wait=lambda state: self.wait(state.attempt_number, failure, random.random()),
             sleep=sleep,
-            reraise=True,
+            retry_error_callback=give_up,
         )
         return await retrying(next_attempt)
 

@@ -81,7 +81,7 @@ class Workers(Generic[T]):
 
     def stop(self, error: BaseException | None = None) -> None:
         """Start nothing more, and cancel what is running. `run` then raises `error`."""
-        self.error = self.error or error
+        self.error = error if self.error is None else self.error
         if not self._stopped:
             self._stopped = self.stopping = True
             self._cancel()

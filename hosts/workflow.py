@@ -59,7 +59,12 @@ class RunWorkflow:
             log.entries.append(encode(End("cancelled")))
         except RunFailed as error:
             log.status = "failed"
-            log.failed = Failed(str(error)[:MAX_TEXT], error.node, error.step_id, failure_of(error.__cause__ or error))
+            log.failed = Failed(
+                str(error)[:MAX_TEXT],
+                error.node,
+                error.step_id,
+                failure_of(error if error.__cause__ is None else error.__cause__),
+            )
         except (FaninError, TimeoutError) as error:
             _fail(log, error)
         try:

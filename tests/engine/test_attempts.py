@@ -258,3 +258,15 @@ async def test_a_step_whose_item_ends_the_run_has_failed_and_its_siblings_are_ca
     for run in (error.run, await app.get("r")):
         wholes = {step.id: (step.status, step.error) for step in run.steps if "[" not in step.id}
         assert wholes == {"m#1": ("failed", "ZeroDivisionError: division by zero"), "w#1": ("cancelled", None)}
+
+
+async def test_an_exception_that_is_falsy_fails_a_retried_step_like_any_other():
+    class NoProblemsError(ConnectionError):
+        def __len__(self):
+            return 0
+
+    async def waits(state):
+        await asyncio.Event().wait()
+
+    app = build("S>a,b", nodes={"a": raises(NoProblemsError()), "b": waits}, retry=Retry(initial=0)).compile()
+    await failure(app, NoProblemsError)
