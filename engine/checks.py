@@ -76,8 +76,11 @@ def outside_problems(plan: Plan) -> Iterator[str]:
 def verdict_problems(plan: Plan) -> Iterator[str]:
     for node in (node for node in plan.nodes if node.verdict):
         for target in node.edges:
-            if target.verdict and target.namespace == node.namespace:
+            shared = (node.writes or frozenset()) & (target.writes or frozenset())
+            fields = (plan.schema.reduced.get(node.namespace or name) for name in shared)
+            replaced = any(field is None or field.kind in ("namespace", "last") for field in fields)
+            if target.verdict and target.namespace == node.namespace and replaced:
                 yield (
-                    f"{target.name!r} would replace the verdict of {node.name!r} before anything has read it."
+                    f"{target.name!r} would replace the verdict of {node.name!r}, which leads straight to it."
                     " Make them one check, or give each a namespace= of its own."
                 )

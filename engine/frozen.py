@@ -170,7 +170,7 @@ def watch_latest(value: Any, field: str, watched: Watched) -> None:
     if type(value) is FrozenList:
         last = watched.get(field)
         try:
-            if last is None or last[0] == last[1][_ITEMS]:
+            if last is None or (last[0] is not value and last[0] == last[1][_ITEMS]):
                 watched[field] = value, {_ITEMS: value.copy()}, field
         except Exception:  # What cannot be compared has changed.
             pass

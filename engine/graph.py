@@ -53,7 +53,7 @@ class NodeSpec:
 
     `outside` is for a node that writes to the outside. It gets no default retry, takes no fallback, stands in no arm of
     a `Wait`, and applies `ctx.timeout` to its own calls, so that it can find out what became of them.
-    `verdict` is for a node that judges the state. One may not lead straight to another under the same namespace.
+    `verdict` is for a node that judges the state. One may not lead straight to another that replaces its `writes`.
     """
 
     def __init__(

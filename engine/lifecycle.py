@@ -14,7 +14,7 @@ from opentelemetry.trace import set_span_in_context
 
 from .errors import BadAnswer, BadInput, GraphChanged, MergeError, NotFound, RunBusy, RunFailed, StoreError
 from .execution import Execution
-from .frozen import Watched, check_unchanged
+from .frozen import Watched, check_unchanged, watch_latest
 from .limited import Limited
 from .past import Past
 from .quantities import Seconds, is_duration, seconds
@@ -208,6 +208,8 @@ class LiveRun:
         execution = self._execution()
         self._workers = execution.workers
         scheduler = execution.scheduler
+        for name in execution.schema.reduced:
+            watch_latest(base.get(name), name, self.watched)
         if earlier is None or earlier.visits is None:
             first = scheduler.begin(base, input)
         else:

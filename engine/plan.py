@@ -44,7 +44,7 @@ class Node:
     outside: bool = False
     """Whether it writes to the outside, and so must never be cut short or tried again unasked."""
     verdict: bool = False
-    """Whether its writes must be read before another such node replaces them."""
+    """Whether it judges the state, so that the next such node must not replace its writes."""
     limit: Limit | None = None
     timeout: float | None = None
     retry: Retry | None = None

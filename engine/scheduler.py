@@ -17,7 +17,7 @@ from typing import Any
 
 from . import history
 from .errors import LoopLimit, MergeError, MissingArrival, Stalled
-from .frozen import Watched, watch_latest
+from .frozen import Watched
 from .options import Stall
 from .plan import Node, Plan, Route
 from .schema import Values, Writes
@@ -79,8 +79,6 @@ class Scheduler:
     def begin(self, values: Values, input: Writes) -> LiveStep:
         """The step of START, whose writes are the input."""
         self._base = values
-        for name in self.plan.schema.reduced:
-            watch_latest(values.get(name), name, self.watched)
         self._enter(self.plan.start)
         step = self._start(self.plan.start, (), values)
         step.writes, step.calls = input, False

@@ -1,6 +1,7 @@
 """The check, human and filter nodes."""
 
 import dataclasses
+import operator
 from typing import Annotated, TypedDict
 
 import pydantic
@@ -68,6 +69,18 @@ async def test_a_check_cannot_erase_the_verdict_of_the_one_before():
             build("S>a a>b", schema=dict, nodes=nodes, options=options).compile()
     run = await build("S>a a>b", schema=dict, nodes=nodes, options={"a": {"namespace": "first"}}).compile().run({})
     assert (run.state["first"]["verified"], run.state["verified"]) == (False, True)
+
+
+async def test_checks_may_follow_each_other_if_reducers_gather_their_verdicts():
+    class State(TypedDict, total=False):
+        verified: Annotated[bool, operator.and_]
+        needs_human: Annotated[bool, operator.or_]
+        verification_errors: Annotated[list[str], append]
+        risk_flags: Annotated[list[str], append]
+
+    nodes = {"a": check(format={"never": lambda state: False}), "b": check(format={"always": lambda state: True})}
+    state = (await build("S>a a>b", schema=State, nodes=nodes).compile().run({})).state
+    assert (state["verified"], state["verification_errors"]) == (False, ["never"])
 
 
 async def test_a_persons_answer_goes_under_the_nodes_name(store):
