@@ -61,7 +61,7 @@ bench-temporal: .venv/.test
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.temporal $(ARGS)
 
 pins: .venv/.uv
-	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 --all-extras \
+	$(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.15 --upgrade --all-extras \
 		--group test --group bench --group llm --no-header --no-annotate --output-file constraints.txt
 
 .venv/.fanin: pyproject.toml constraints.txt
@@ -82,6 +82,7 @@ pins: .venv/.uv
 	$(INSTALL) --editable '.[llm,mcp,postgres,temporal]' --group test
 	touch $@
 
-.venv/.bench .venv/.llm: .venv/.%: .venv/.service
-	$(INSTALL) --group $*
+# With uv, since pip knows nothing of the override in pyproject.toml.
+.venv/.bench .venv/.llm: .venv/.%: .venv/.service .venv/.uv
+	$(BIN)/uv pip install --quiet --compile-bytecode --python .venv --constraint constraints.txt --group $*
 	touch $@

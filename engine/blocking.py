@@ -58,11 +58,16 @@ def run_on(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
 
 
 class outside_the_loop:
-    """Hides this thread's running loop from blocking code, which may then run a loop of its own."""
+    """Hides this thread's running loop and task from blocking code, which may then run a loop of its own."""
 
     def __enter__(self) -> None:
-        self._loop = asyncio._get_running_loop()
+        loop = self._loop = asyncio._get_running_loop()
+        self._task = None if loop is None else asyncio.current_task(loop)
+        if self._task is not None:
+            asyncio._leave_task(self._task.get_loop(), self._task)
         asyncio._set_running_loop(None)
 
     def __exit__(self, *exception: object) -> None:
         asyncio._set_running_loop(self._loop)
+        if self._task is not None:
+            asyncio._enter_task(self._task.get_loop(), self._task)

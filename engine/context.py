@@ -12,9 +12,8 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec
+from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
-from typing_extensions import TypeVar
 
 from . import calls, questions, renaming
 from .deadline import Deadline

@@ -7,9 +7,7 @@ import enum
 import typing
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from types import GenericAlias, NoneType, UnionType
-from typing import Any, Literal, NamedTuple, get_args, get_origin
-
-from typing_extensions import TypedDict  # Before Python 3.12, pydantic takes no other.
+from typing import Any, Literal, NamedTuple, TypedDict, get_args, get_origin
 
 from fanin.tracing.names import nearest
 

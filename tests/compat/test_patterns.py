@@ -1,6 +1,7 @@
 """Programs in LangGraph's usual patterns. Each runs on both libraries, and what it reports must be equal."""
 
 import asyncio
+import inspect
 import operator
 import sqlite3
 import tempfile
@@ -1116,7 +1117,7 @@ def subgraph_error_reaches_the_caller(lg):
 
 @pytest.mark.parametrize("run", PROGRAMS, ids=lambda fn: fn.__name__)
 def test_both_libraries_agree(agree, run):
-    if asyncio.iscoroutinefunction(run):
+    if inspect.iscoroutinefunction(run):
 
         async def report(lg):
             return plain(await run(lg))
