@@ -46,7 +46,7 @@ def moment(text: str) -> float:
     except typer.BadParameter:
         try:
             return datetime.fromisoformat(text).timestamp()
-        except (ValueError, OverflowError):
+        except ValueError, OverflowError:
             raise typer.BadParameter(
                 f"{text!r} is neither an age, such as 12h or 30d, nor a time, such as 2026-01-31T09:00."
             ) from None

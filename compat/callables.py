@@ -6,6 +6,7 @@ import asyncio
 import inspect
 import sys
 import typing
+from annotationlib import Format
 from collections.abc import Awaitable, Callable
 from contextvars import ContextVar
 from dataclasses import dataclass, field
@@ -116,7 +117,9 @@ class Action:
         if not callable(fn):
             raise TypeError(f"A node or a router is a function or a runnable, not {fn!r}.")
         self.fn, self.is_async = fn, is_async(fn)
-        for place, parameter in enumerate(inspect.signature(fn).parameters.values()):
+        for place, parameter in enumerate(
+            inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters.values()
+        ):
             if place == 0:
                 self.schema = _resolved(parameter.annotation, fn)
             elif "NodeError" in str(parameter.annotation) or (
@@ -173,6 +176,6 @@ def _resolved(annotation: Any, fn: Any) -> Any:
     try:
         holder = SimpleNamespace(__annotations__={"state": annotation})
         hint = typing.get_type_hints(holder, getattr(fn, "__globals__", {}))["state"]
-    except (NameError, TypeError):
+    except NameError, ImportError, TypeError:
         return None
     return hint if channels.is_schema(hint) else None

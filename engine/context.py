@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
 
-
 from . import calls, questions, renaming
 from .deadline import Deadline
 from .errors import BadWrite, FailedItem, ItemsFailed

@@ -173,7 +173,7 @@ class Execution:
 
         async def learning(step: LiveStep) -> Sequence[LiveStep]:
             for seen in (step.values, *(step.args or ())):
-                if isinstance(seen, dict):
+                if isinstance(seen, dict | frozendict):
                     learn(seen)
             try:
                 return await perform(step)

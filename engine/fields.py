@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import reprlib
+from annotationlib import Format
 from collections import abc
 from typing import Any, get_origin
 
@@ -72,7 +73,7 @@ class Field:
             yield f"The field {self.name!r} has {len(self.reducers)} reducers. Keep one."
         if self.kind == "custom" and self.reducer is not None:
             try:
-                inspect.signature(self.reducer).bind(None, None)
+                inspect.signature(self.reducer, annotation_format=Format.FORWARDREF).bind(None, None)
             except TypeError:
                 yield f"The reducer of {self.name!r} must take two arguments, (old, new)."
             except ValueError:

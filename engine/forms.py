@@ -9,7 +9,7 @@ from __future__ import annotations
 import dataclasses
 from enum import Enum
 from types import NoneType
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal, NoExtraItems, get_args, get_origin
 
 from . import hints
 from .tracing.records import jsonable
@@ -40,6 +40,8 @@ def form_of(hint: Any, depth: int = 0) -> Any:
         plain = cls.model_config.get("extra") != "allow" and not any(field.alias for field in cls.model_fields.values())
         fields = dict.fromkeys(cls.model_fields)  # Its validators may take more than its annotations say.
         return ("record", fields) if plain else ("dict", None)
+    if hints.extra_items(cls) is not NoExtraItems:
+        return "dict", None
     if hints.is_typed_dict(cls) or dataclasses.is_dataclass(cls):
         try:
             return "record", {name: form_of(part, depth + 1) for name, part in hints.field_hints(cls).items()}

@@ -11,7 +11,7 @@ import copy
 import operator
 import zlib
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
@@ -75,7 +75,7 @@ class FrozenSet(
 ATOMS = frozenset({str, int, float, bool, NoneType, bytes, complex, date, datetime, time, timedelta, Decimal, UUID})
 CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet})
 SETTLED = ATOMS | CONTAINERS
-_UNCHANGING = (Enum, type, FunctionType, ModuleType, frozenset)
+_UNCHANGING = (Enum, type, FunctionType, ModuleType, frozenset, sentinel)
 _EMPTY: dict[type, Any] = {list: FrozenList(), dict: FrozenDict()}
 MISSING: Any = object()
 _ITEMS = "its items"
@@ -116,7 +116,7 @@ def freeze(value: Any, field: str, watched: Watched, depth: int = 0) -> Any:
     return _freeze_other(value, field, watched, depth)
 
 
-_OTHER_CONTAINERS = (tuple, set, frozenset, FrozenDict)
+_OTHER_CONTAINERS = (tuple, set, frozenset, frozendict, FrozenDict)
 
 
 def _freeze_other(value: Any, field: str, watched: Watched, depth: int) -> Any:
@@ -125,6 +125,8 @@ def _freeze_other(value: Any, field: str, watched: Watched, depth: int) -> Any:
         return value
     if isinstance(value, FrozenDict):
         return freeze(dict(value), field, watched, depth)
+    if kind is frozendict:
+        return frozendict(freeze(dict(value), field, watched, depth))
     build = FrozenSet if kind is set else frozenset if kind is frozenset else _tuple_builder(kind)
     if build is None:
         _watch(value, field, watched, 0)
@@ -190,6 +192,8 @@ def thaw(value: Any) -> Any:
             return value.copy() if ATOMS.issuperset(map(type, value)) else list(map(thaw, value))
         if kind is FrozenSet:
             return set(value)
+        if kind is frozendict:
+            return frozendict(thaw(FrozenDict(value)))
         if issubclass(kind, tuple) and (build := _tuple_builder(kind)):
             return build(map(thaw, value))
     except RecursionError:  # A write's depth counts only what is new in it, so steps can add theirs up.
@@ -217,7 +221,7 @@ def holds(value: Any, container: object) -> bool:
     """Whether `container` is `value` or a part of it."""
     if value is container:
         return True
-    parts = value.values() if isinstance(value, dict) else value if isinstance(value, list | tuple) else ()
+    parts = value.values() if isinstance(value, Mapping) else value if isinstance(value, list | tuple) else ()
     return any(holds(part, container) for part in parts)
 
 
@@ -252,7 +256,7 @@ def _copied(value: Any, field: str, watched: Watched, depth: int) -> Any:
         return value
     if kind is list or kind is tuple:
         return kind([_copied(item, field, watched, depth) for item in value])
-    if kind is dict:
+    if kind is dict or kind is frozendict:  # The two compare equal.
         return {key: _copied(item, field, watched, depth) for key, item in value.items()}
     if kind is set:
         return set(value)

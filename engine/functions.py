@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
+from annotationlib import Format
 from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
@@ -44,8 +45,8 @@ class Function:
 
     def _read_signature(self, arguments: tuple[str, ...]) -> None:
         try:
-            signature = inspect.signature(self.fn)
-        except (TypeError, ValueError):
+            signature = inspect.signature(self.fn, annotation_format=Format.FORWARDREF)
+        except TypeError, ValueError:
             return
         self._returns = signature.return_annotation
         if ctx := signature.parameters.get("ctx"):
@@ -80,5 +81,5 @@ class Function:
         try:
             scope = getattr(inspect.unwrap(self._inner), "__globals__", {})
             return hints.literals(typing.get_type_hints(holder, scope)["return"])
-        except (NameError, TypeError, AttributeError, SyntaxError):
+        except NameError, ImportError, TypeError, AttributeError, SyntaxError:
             return []

@@ -8,8 +8,8 @@ import sys
 import types
 import typing
 from collections import abc
-from collections.abc import Callable, Iterable, Iterator
-from typing import Annotated, Any, Literal, Protocol, Union, get_args, get_origin
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Annotated, Any, Literal, NoExtraItems, Protocol, TypeAliasType, Union, get_args, get_origin
 
 from .frozen import ATOMS, MISSING, FrozenDict, changed
 
@@ -49,7 +49,7 @@ def field_hints(cls: Any) -> dict[str, Any]:
 def _substituted(hint: Any, given: dict[Any, Any]) -> Any:
     if isinstance(hint, typing.TypeVar):
         return given.get(hint, hint)
-    parameters = getattr(hint, "__parameters__", ()) if get_origin(hint) else ()
+    parameters = getattr(hint, "__parameters__", ()) if given and get_origin(hint) else ()
     return hint[tuple(given.get(parameter, parameter) for parameter in parameters)] if parameters else hint
 
 
@@ -65,15 +65,17 @@ def unwrap(hint: Any) -> tuple[Any, list[Any]]:
             hint = get_args(hint)[0]
         elif isinstance(hint, typing.NewType):
             hint = hint.__supertype__
-        elif type(origin or hint).__name__ == "TypeAliasType":
-            hint = hint.__value__
+        elif isinstance(alias := origin or hint, TypeAliasType):
+            # An alias that wraps its own argument, as in `type A[T] = T | A[list[T]]`, would never end.
+            arguments = get_args(hint) if str(hint).count("[") < 20 else ()
+            hint = _substituted(alias.__value__, dict(zip(alias.__type_params__, arguments, strict=False)))
         else:
             return hint, metadata
 
 
 def options(hint: Any) -> tuple[Any, ...]:
     """The members of a union, or else the hint itself."""
-    return get_args(hint) if get_origin(hint) in (Union, types.UnionType) else (hint,)
+    return get_args(hint) if get_origin(hint) is Union else (hint,)
 
 
 def show(hint: Any) -> str:
@@ -81,52 +83,73 @@ def show(hint: Any) -> str:
 
 
 def literals(hint: Any) -> list[Any]:
-    """The values of every `Literal` inside `hint`."""
-    hint = unwrap(hint)[0]
-    if get_origin(hint) is Literal:
-        return list(get_args(hint))
-    return [value for part in get_args(hint) for value in literals(part)]
+    """The values of every `Literal` inside `hint`, but for those in a mapping, which are writes."""
+    return [*get_args(part) for part, _ in _parts([hint], _choices) if get_origin(part) is Literal]
 
 
 def classes(hints: Iterable[Any]) -> set[type]:
     """Every class that `hints` name, also through the fields of those classes."""
-    return {cls for hint, _ in _parts(hints) if isinstance(cls := get_origin(hint) or hint, type)}
+    return {cls for hint, _ in _parts(hints, _contents) if isinstance(cls := get_origin(hint) or hint, type)}
 
 
 def marked(hint: Any, marker: type) -> bool:
     """Whether `hint`, or any part of it, has `marker` or an instance of it in an `Annotated`."""
-    return any(item is marker or isinstance(item, marker) for _, metadata in _parts([hint]) for item in metadata)
+    found = (*metadata for _, metadata in _parts([hint], _contents))
+    return any(item is marker or isinstance(item, marker) for item in found)
 
 
-def _parts(hints: Iterable[Any]) -> Iterator[tuple[Any, list[Any]]]:
-    seen: dict[int, Any] = {}
-    pending = list(hints)
+def _parts(hints: Iterable[Any], inside: Callable[[Any], Sequence[Any]]) -> Iterator[tuple[Any, list[Any]]]:
+    seen: dict[object, Any] = {}
+    pending = list(hints)[::-1]
     while pending:
-        hint, metadata = unwrap(pending.pop())
+        written = pending.pop()
+        hint, metadata = unwrap(written)
         yield hint, metadata
-        if id(hint) not in seen:
-            seen[id(hint)] = hint
-            cls = get_origin(hint) or hint
-            pending += map(type, get_args(hint)) if cls is Literal else get_args(hint)
-            if cls is not hint:
-                pending.append(cls)
-            elif isinstance(cls, type) and _has_fields(cls):
-                with contextlib.suppress(NameError):
-                    pending += field_hints(cls).values()
+        if (key := _identity(written)) not in seen:
+            seen[key] = written
+            pending += inside(hint)[::-1]
+
+
+def _identity(hint: Any) -> object:
+    """The same each time that a recursive alias comes round, though its arguments are filled in afresh."""
+    origin = get_origin(hint)
+    return (origin, *map(id, get_args(hint))) if isinstance(origin, TypeAliasType) else id(hint)
+
+
+def _choices(hint: Any) -> Sequence[Any]:
+    cls = get_origin(hint)
+    return () if cls is Literal or (isinstance(cls, type) and issubclass(cls, abc.Mapping)) else get_args(hint)
+
+
+def _contents(hint: Any) -> Sequence[Any]:
+    cls = get_origin(hint)
+    if cls is Literal:
+        return [*map(type, get_args(hint))]
+    if cls is not None:
+        return [*get_args(hint), cls]
+    with contextlib.suppress(NameError):
+        if isinstance(hint, type) and _has_fields(hint):
+            return [*field_hints(hint).values(), extra_items(hint)]
+    return ()
+
+
+def extra_items(cls: Any) -> Any:
+    """The type of the keys that a TypedDict doesn't name."""
+    return getattr(cls, "__extra_items__", NoExtraItems)
 
 
 def _has_fields(cls: type) -> bool:
     return is_typed_dict(cls) or is_model(cls) or dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
 
 
-def test_for(hint: Any, tests: dict[int, tuple[Any, Test]] | None = None) -> Test:
+def test_for(hint: Any, tests: dict[object, tuple[Any, Test]] | None = None) -> Test:
     """A function that says whether a value fits `hint`. It converts nothing, and passes what it cannot judge."""
     tests = {} if tests is None else tests
-    if id(hint) not in tests:
+    if (key := _identity(hint)) not in tests:
         # A type that contains itself finds this entry, which is replaced before any value is tested.
-        tests[id(hint)] = hint, lambda value, old=None: tests[id(hint)][1](value, old)
-        tests[id(hint)] = hint, _build(unwrap(hint)[0], lambda part: test_for(part, tests))
-    return tests[id(hint)][1]
+        tests[key] = hint, lambda value, old=None: tests[key][1](value, old)
+        tests[key] = hint, _build(unwrap(hint)[0], lambda part: test_for(part, tests))
+    return tests[key][1]
 
 
 def test_for_part(typed_dict: Any) -> Test:
@@ -142,13 +165,15 @@ def _build(hint: Any, test: Callable[[Any], Test]) -> Test:
     cls, args = get_origin(hint) or hint, get_args(hint)
     if hint is None:
         return test(types.NoneType)
+    if isinstance(hint, sentinel):
+        return lambda value, old=None: value is hint
     if cls is Literal:
         return lambda value, old=None: any(
             isinstance(value, type(arg)) and value == arg and _same_truth(value, arg) for arg in args
         )
     if len(options(hint)) > 1:
         return _union(args, test)
-    if hint is Any or not isinstance(cls, type) or getattr(cls, "_is_protocol", False):
+    if hint is Any or not isinstance(cls, type) or typing.is_protocol(cls):
         return _anything
     if cls in _NUMBERS:
         numbers = _NUMBERS[cls]
@@ -246,6 +271,7 @@ def _typed_dict(cls: Any, test: Callable[[Any], Test], *, whole: bool = True) ->
     except NameError:
         return test(dict)
     fields = {name: test(hint) for name, hint in hints.items()}
+    extra_fits = None if extra_items(cls) is NoExtraItems else test(extra_items(cls))
     # `__required_keys__` overlooks a NotRequired that was written as text.
     required = {
         name
@@ -259,7 +285,9 @@ def _typed_dict(cls: Any, test: Callable[[Any], Test], *, whole: bool = True) ->
         was = old if type(old) is FrozenDict else {}
         for name, item in value.items():
             if name not in fields:
-                return False
+                if extra_fits is None or not isinstance(name, str) or not extra_fits(item):
+                    return False
+                continue
             if type(item) is hints[name] or item is was.get(name, MISSING):
                 continue
             if not fields[name](item, was.get(name)):

@@ -74,7 +74,7 @@ class Recovery:
         live.recovering = True
         try:
             return await starting.resume(live)
-        except (RunBusy, NotFound):
+        except RunBusy, NotFound:
             return None
         except FaninError as error:
             # One run's trouble must not keep the others waiting, nor fill the log on every round.

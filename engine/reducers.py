@@ -111,6 +111,8 @@ def fold_built_in(name: str, old: Any, writes: Sequence[Any]) -> Any:
         for write in writes:
             dict.update(pairs, write or ())
         return pairs
+    if kind is frozendict and name == "or":
+        return frozendict(fold_built_in("merge", old, writes))
     if old is None:
         return fold_built_in(name, writes[0], writes[1:]) if writes else None
     if kind is FrozenSet and name == "or":

@@ -106,7 +106,7 @@ def _legs(node: Node, router: Router, choice: Any, watched: Watched) -> Iterator
 def _target(node: Node, router: Router, known: dict[Any, Node], label: Any) -> Node:
     try:
         return known.get(label) or router.others[label]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         who = f"The router of {node.name!r}" if router.fn else f"The Command of {node.name!r}"
         if label is None:
             raise BadRoute(f"{who} returned None. Return a target, or [] to end this branch.") from None

@@ -74,7 +74,7 @@ def parse(text: str) -> ast.expr:
     try:
         with warnings.catch_warnings(action="ignore"):
             tree = ast.parse(source, mode="eval").body
-    except (SyntaxError, ValueError, RecursionError, MemoryError):
+    except SyntaxError, ValueError, RecursionError, MemoryError:
         raise BadInput(
             f"{text!r} cannot be read. Write ==, and, or and not as in Python, put text in straight quotes,"
             " and read a field with an unusual name as field('its-name')."
@@ -281,7 +281,7 @@ def _link(left: ast.expr, sign: ast.cmpop, right: ast.expr) -> Evaluate:
     def quick(state: Any) -> Any:
         try:
             value = state[name]
-        except (KeyError, TypeError):
+        except KeyError, TypeError:
             return general(state)
         return compare(value, fixed) if type(value) is cls else general(state)
 

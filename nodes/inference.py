@@ -6,7 +6,7 @@ import dataclasses
 import enum
 import typing
 from collections.abc import Hashable, Iterable, Mapping, Sequence
-from types import GenericAlias, NoneType, UnionType
+from types import GenericAlias, NoneType
 from typing import Any, Literal, NamedTuple, TypedDict, get_args, get_origin
 
 from fanin.tracing.names import nearest
@@ -131,7 +131,7 @@ def _study(hint: Any) -> _Type:
 
 def _members(hint: Any) -> list[Any]:
     hint = bare(hint)
-    if get_origin(hint) in (typing.Union, UnionType):
+    if get_origin(hint) is typing.Union:
         return [member for part in get_args(hint) for member in _members(part)]
     return [hint]
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import inspect
 import typing
+from annotationlib import Format
 from collections.abc import Callable, Mapping
 from types import SimpleNamespace
 from typing import Any
@@ -17,8 +18,8 @@ class PythonTool:
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         try:
-            signature = inspect.signature(fn).parameters
-        except (TypeError, ValueError):
+            signature = inspect.signature(fn, annotation_format=Format.FORWARDREF).parameters
+        except TypeError, ValueError:
             raise BadInput(f"A tool is a function with a signature, or a tool of an MCPServer, not {fn!r}.") from None
         inner, bound = fn, set[str]()
         while isinstance(inner, functools.partial):

@@ -91,6 +91,7 @@ _KINDS = {
     24: _Kind(range, list, lambda value: [value.start, value.stop, value.step], lambda parts: range(*parts)),
     25: _Kind(Overwrite, object, lambda write: write.value, Overwrite),
     26: _Kind(Several, list, lambda write: write.writes, Several),
+    27: _Kind(frozendict, dict, dict, frozendict),
 }
 _CODES = {kind.cls: code for code, kind in _KINDS.items()} | {FrozenSet: 5}
 
@@ -137,7 +138,7 @@ class Codec:
         """`writes`, ready for `encode`. Raises BadWrite, naming the field."""
         try:
             return self._tag_dict(writes, 0)
-        except (_Unstorable, _TooDeep):
+        except _Unstorable, _TooDeep:
             for name, value in writes.items():
                 self.tag_field(name, value)
             raise

@@ -64,7 +64,7 @@ def read(source: Source) -> Any:
         return value
     except Refused as refusal:
         message, line = refusal.message, refusal.line
-    except (ValueError, OverflowError):  # PyYAML lets these out for an escape that is no character.
+    except ValueError, OverflowError:  # PyYAML lets these out for an escape that is no character.
         message, line = "This is not YAML: it has an escape or a directive that cannot be read.", None
     source.lines.clear()
     source.report((), message, line)

@@ -491,6 +491,20 @@ async def test_a_value_that_each_lap_wraps_again_ends_in_an_error_about_nesting(
         run.state  # noqa: B018
 
 
+async def test_a_frozendict_keeps_its_type_and_what_is_in_it_is_frozen(store):
+    schema = one_field(Annotated[frozendict[str, list[int]], operator.or_])
+    app = build("S>a", schema=schema, nodes={"a": returns({"x": frozendict(b=[2])})}).compile(store=store)
+    run = await app.run({"x": frozendict(a=[1])})
+    for value in run.state["x"], (await app.get(run.id)).state["x"]:
+        value["a"].append(0)
+        assert (type(value), value) == (frozendict, {"a": [1, 0], "b": [2]})
+
+    app = build("S>a", schema=dict, nodes={"a": lambda state: state["x"]["a"].append(2)}).compile()
+    assert "'x' in place" in str(await failure(app, ChangedInPlace, {"x": frozendict(a=[1])}))
+    app = build("S>a", schema=dict, nodes={"a": lambda state: state["x"].calls["a"].append(2)}).compile()
+    await failure(app, ChangedInPlace, {"x": Message(frozendict(a=[1]))})
+
+
 async def test_an_object_built_from_the_state_is_ordinary():
     nodes = {"a": lambda state: {"message": Message(state["calls"])}}
     run = await build("S>a", schema=dict, nodes=nodes).compile().run({"calls": ["x"]})

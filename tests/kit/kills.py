@@ -255,6 +255,6 @@ class Worker:
         try:
             while self.pipe.poll():
                 self.reports.append(self.pipe.recv())
-        except (EOFError, ConnectionResetError):
+        except EOFError, ConnectionResetError:
             pass
         return self.process.exitcode == -signal.SIGKILL

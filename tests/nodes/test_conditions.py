@@ -149,7 +149,7 @@ VALUES = [None, True, False, 0, 1, 2, 1.0, 1.5, float("nan"), "", "1", "a"]
 def outcome(work, *arguments):
     try:
         return work(*arguments)
-    except (ConditionError, operands.Unfit):
+    except ConditionError, operands.Unfit:
         return "no answer"
 
 
