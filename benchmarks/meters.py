@@ -87,7 +87,7 @@ async def one_round(once: Callable[[], Awaitable[float]]) -> float:
     return sum(times) / len(times) * 1e3
 
 
-async def time(builder: Builder, case: Case, folder: Path, gauge: Gauge = duration) -> AsyncGenerator[float, None]:
+async def time(builder: Builder, case: Case, folder: Path, gauge: Gauge = duration) -> AsyncGenerator[float]:
     """Milliseconds. The first sample is the warm-up, which is kept small because some peers take seconds a run."""
     small = replace(case, size=min(case.size, 100), runs=min(case.runs, 20))
     (folder / "warm-up").mkdir()
@@ -102,7 +102,7 @@ async def time(builder: Builder, case: Case, folder: Path, gauge: Gauge = durati
             yield await one_round(once)
 
 
-async def part(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float, None]:
+async def part(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float]:
     """Milliseconds of a part of a run, which the run times itself and gives as `seconds`."""
     async with AsyncExitStack() as stack:
         run = await builder(case, Setup(folder / "runs.db", stack))
@@ -113,21 +113,21 @@ async def part(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[flo
             yield state["seconds"] * 1e3
 
 
-async def disk(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float, None]:
+async def disk(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float]:
     """Megabytes of files that the case leaves once its store is closed."""
     async with built(builder, case, folder) as once:
         await once()
     yield sum(file.stat().st_size for file in folder.iterdir()) / 1e6
 
 
-async def memory(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float, None]:
+async def memory(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float]:
     """Peak resident megabytes of a process that imports the library and does the case once."""
     async with built(builder, case, folder) as once:
         await once()
     yield peak_megabytes()
 
 
-async def growth(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float, None]:
+async def growth(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[float]:
     """Megabytes that the peak gains while the case is done 1,000 times, after 100 times in which caches fill."""
     peaks = []
     async with built(builder, case, folder) as once:
@@ -146,7 +146,7 @@ def peak_megabytes() -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-async def requests(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[dict[str, float], None]:
+async def requests(builder: Builder, case: Case, folder: Path) -> AsyncGenerator[dict[str, float]]:
     """Requests a second, with latencies, that the service answers. The warm-up is one request from each client."""
     from benchmarks.service import serving
 

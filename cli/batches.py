@@ -8,7 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Coroutine, Sequence
 from contextlib import ExitStack
-from typing import IO, Any, TypeVar
+from typing import IO, Any
 
 import typer
 from rich.console import Console
@@ -20,8 +20,6 @@ from fanin.evals.shadowing import ShadowReport
 
 from .printing import clipped, print_line
 from .terminal import open_console, own_stdout, plain
-
-AnyReport = TypeVar("AnyReport", Report, ShadowReport)
 
 SHOWN_DIFFERENCES = 5
 
@@ -51,7 +49,7 @@ class Batch:
             self._gap = ",\n"
 
 
-def run_batch(
+def run_batch[AnyReport: (Report, ShadowReport)](
     work: Callable[[Batch], Coroutine[Any, Any, AnyReport]],
     print_report: Callable[[Console, AnyReport], None],
     *,

@@ -5,13 +5,10 @@ import os
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
-from typing import TypeVar
 
 from fanin import PostgresStore, SQLiteStore, Store
 
 from .errors import CommandError
-
-T = TypeVar("T")
 
 DEFAULT_DB = "fanin.db"
 _ONE_PAGE = 4096
@@ -49,7 +46,7 @@ def _holds_something(path: str) -> bool:
         return False
 
 
-def with_store(db: str, work: Callable[[Store], Awaitable[T]]) -> T:
+def with_store[T](db: str, work: Callable[[Store], Awaitable[T]]) -> T:
     """Do `work` on a store that exists, and close it before anything is printed."""
 
     async def opened() -> T:

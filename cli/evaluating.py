@@ -75,7 +75,7 @@ def evaluate(
     if junit is not None:
         _make_room(junit, cases)
 
-    async def work(batch: Batch) -> "Report":
+    async def work(batch: Batch) -> Report:
         async with open_graph(graph, functions, mcp) as app, open_deps_maker(deps) as make_deps:
             grader = Grader(
                 app,
@@ -145,7 +145,7 @@ def _writing(junit: Path) -> Iterator[None]:
         raise CommandError(f"--junit {junit} cannot be written: {error.strerror}.") from None
 
 
-def _print_report(console: Console, report: "Report") -> None:
+def _print_report(console: Console, report: Report) -> None:
     from .batches import print_differences
 
     for result in report.failures:
@@ -160,7 +160,7 @@ def _print_report(console: Console, report: "Report") -> None:
     print_line(console, verdict, "bold green" if report.passed else "bold red")
 
 
-def _row(report: "Report", name: str, value: float | None) -> list[str]:
+def _row(report: Report, name: str, value: float | None) -> list[str]:
     if value is None:
         return [name, "n/a", ""]
     if name in report.shares:

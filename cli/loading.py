@@ -125,7 +125,7 @@ def open_functions(references: Sequence[str]) -> dict[str, Any]:
     return functions
 
 
-def _servers(options: Sequence[str]) -> dict[str, "MCPServer"]:
+def _servers(options: Sequence[str]) -> dict[str, MCPServer]:
     servers: dict[str, MCPServer] = {}
     for option in options:
         from fanin import nodes

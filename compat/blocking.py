@@ -1,23 +1,19 @@
 """The sync forms of async calls. As in LangGraph, they work inside an event loop too, and block it."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import AsyncGenerator, Coroutine, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 from fanin.blocking import block_on, outside_the_loop, run_on
 
-T = TypeVar("T")
 
-
-def wait(call: Coroutine[Any, Any, T]) -> T:
+def wait[T](call: Coroutine[Any, Any, T]) -> T:
     with outside_the_loop():
         return block_on(call, "")
 
 
-def iterate(items: AsyncGenerator[T, None]) -> Iterator[T]:
+def iterate[T](items: AsyncGenerator[T]) -> Iterator[T]:
     """On a loop of its own, which stands still while the reader has the turn."""
     done = object()
 
@@ -33,6 +29,6 @@ def iterate(items: AsyncGenerator[T, None]) -> Iterator[T]:
             run(loop.shutdown_asyncgens())
 
 
-async def _following(items: AsyncGenerator[T, None], done: object) -> object:
+async def _following[T](items: AsyncGenerator[T], done: object) -> object:
     """A generator is known to the loop that runs when its first step is asked for."""
     return await anext(items, done)

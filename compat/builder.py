@@ -1,11 +1,9 @@
 """LangGraph's `StateGraph`, which declares one of the engine's."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import timedelta
-from typing import Any, Generic, Self, TypeVarTuple
+from typing import Any, Self
 
 import fanin
 from fanin import END, START, BadRoute, GraphError, loops
@@ -19,8 +17,6 @@ from .compiled import CompiledStateGraph
 from .savers import Saver
 from .stepping import Branch, Policies, Stepping, Wiring, check_fork
 from .types import RetryPolicy, Unsupported, refuse
-
-Schemas = TypeVarTuple("Schemas")
 
 
 class InvalidGraphError(GraphError, ValueError):
@@ -36,7 +32,7 @@ class _Node:
     defer: bool = False
 
 
-class StateGraph(Generic[*Schemas]):
+class StateGraph[*Schemas]:
     def __init__(
         self,
         state_schema: Any,

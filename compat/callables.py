@@ -1,7 +1,5 @@
 """Calling a node or a router as LangGraph does, and what it can reach while it runs."""
 
-from __future__ import annotations
-
 import asyncio
 import inspect
 import sys

@@ -1,7 +1,5 @@
 """The state as LangGraph has it: the fields of several schemas together, and no type checks."""
 
-from __future__ import annotations
-
 import dataclasses
 import sys
 from collections.abc import Callable, Iterable, Mapping

@@ -5,8 +5,6 @@ depth n or less. To go on from a checkpoint, or to update it, a new run of the t
 stand-in for each step that still had somewhere to lead. Such a run's id says so, and its stand-ins are depth 0.
 """
 
-from __future__ import annotations
-
 import hashlib
 import re
 from collections import defaultdict

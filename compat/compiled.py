@@ -1,7 +1,5 @@
 """LangGraph's compiled graph. Each call is written once, async, and its sync form is a line around that."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses
@@ -83,7 +81,7 @@ class CompiledStateGraph:
             async with room:
                 return await self.ainvoke(given, config, **options)
 
-        results = await asyncio.gather(*map(one, inputs, configs), return_exceptions=True)
+        results = await asyncio.gather(*map(one, inputs, configs, strict=False), return_exceptions=True)
         for result in () if return_exceptions else results:
             if isinstance(result, BaseException):
                 raise result
@@ -94,7 +92,7 @@ class CompiledStateGraph:
 
     async def astream(
         self, input: Any, config: Config = None, *, stream_mode: str | Sequence[str] | None = None, **options: Any
-    ) -> AsyncGenerator[Any, None]:
+    ) -> AsyncGenerator[Any]:
         async with contextlib.aclosing(self._chunks(input, config, stream_mode, options)) as batches:
             async for chunks in batches:
                 for chunk in chunks:
@@ -118,7 +116,7 @@ class CompiledStateGraph:
 
     async def aget_state_history(
         self, config: RunnableConfig, *, before: Config = None, limit: int | None = None, **others: Any
-    ) -> AsyncGenerator[StateSnapshot, None]:
+    ) -> AsyncGenerator[StateSnapshot]:
         refuse("get_state_history", others)
         skipping, count = before and before["configurable"]["checkpoint_id"], 0
         async for snapshot in (await self._thread(config)).history():
@@ -224,7 +222,7 @@ class CompiledStateGraph:
 
     async def _chunks(
         self, given: Any, config: Config, mode: Any, options: dict[str, Any]
-    ) -> AsyncGenerator[list[Any], None]:
+    ) -> AsyncGenerator[list[Any]]:
         """Whatever is ready at once, so that a sync reader need not enter the loop for each chunk."""
         call, channel = self._invocation(config, **options), Channel()
         call.modes = (mode or "updates",) if mode is None or isinstance(mode, str) else tuple(mode)

@@ -4,8 +4,6 @@ LangGraph's `add_messages` makes up ids, so it gives another result each time, a
 So it is split: a write is converted and given its ids once, before the commit, and what merges it is pure.
 """
 
-from __future__ import annotations
-
 import importlib.util
 import json
 import operator

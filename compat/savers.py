@@ -1,7 +1,5 @@
 """LangGraph's checkpointers, over fanin's stores. A file that LangGraph wrote is refused, and left as it is."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sqlite3

@@ -3,8 +3,6 @@
 A node's routers run here, inside its attempt, and the engine is handed the whole route as one `Command`.
 """
 
-from __future__ import annotations
-
 import asyncio
 import dataclasses
 from collections.abc import Iterable, Sequence
@@ -100,7 +98,7 @@ class Stepping(Hooks):
                     ctx.emit(Shown(step.values))
                 whole, depths = step.owner or step, call.depths
                 if (depth := depths.get(whole)) is None:
-                    depth = depths[whole] = 1 + max(map(depths.get, whole.parents, _ZEROS))
+                    depth = depths[whole] = 1 + max(map(depths.get, whole.parents, _ZEROS, strict=False))
                 if depth > call.recursion_limit:
                     raise GraphRecursionError(
                         f"The run reached its recursion_limit of {call.recursion_limit} at {ctx.node!r}."

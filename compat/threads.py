@@ -1,7 +1,5 @@
 """What an input means on a thread: a new run, the rest of the last one, or a new one from a checkpoint."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import AsyncIterator
 from typing import Any, NamedTuple

@@ -1,16 +1,11 @@
 """LangGraph's values and errors, under its names."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple
 
 from fanin import BadRoute, FaninError
 from fanin.retry import transient
-
-N = TypeVar("N")
-ContextT = TypeVar("ContextT")
 
 RunnableConfig = dict[str, Any]
 StreamWriter = Callable[[Any], None]
@@ -54,7 +49,7 @@ class NodeError:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Command(Generic[N]):
+class Command[N]:
     """`goto` adds to the node's edges. As the input of a run, `resume` answers an `interrupt`."""
 
     PARENT: ClassVar[str] = "__parent__"
@@ -80,7 +75,7 @@ class Interrupt:
 
 
 @dataclass(frozen=True, slots=True)
-class Runtime(Generic[ContextT]):
+class Runtime[ContextT]:
     context: ContextT
     stream_writer: StreamWriter
     store: None = None

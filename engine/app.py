@@ -1,13 +1,11 @@
 """A compiled graph: the calls that run it and read its runs."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from . import starting
 from .archive import Archive
@@ -30,10 +28,8 @@ if TYPE_CHECKING:
 
     from .stores.store import Store
 
-State = TypeVar("State")
 
-
-class App(Generic[State]):
+class App[State]:
     """What `StateGraph.compile` returns. It serves any number of runs at once."""
 
     def __init__(

@@ -1,7 +1,5 @@
 """One graph's runs in a store."""
 
-from __future__ import annotations
-
 import contextlib
 import hashlib
 from collections.abc import Mapping

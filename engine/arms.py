@@ -1,7 +1,5 @@
 """Finds the fork and the arms of a join that has a `Wait`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from . import loops

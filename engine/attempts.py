@@ -1,7 +1,5 @@
 """One step's attempts: its timeout, its retries, and its fallback or error edge."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Awaitable, Coroutine

@@ -4,19 +4,15 @@ Each thread keeps its loop between calls. A new loop costs more than a small run
 connections that belong to the loop that opened them.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 import os
 import threading
 import weakref
 from collections.abc import Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import BadInput
-
-T = TypeVar("T")
 
 _local = threading.local()
 
@@ -35,7 +31,7 @@ def _close(loop: asyncio.AbstractEventLoop, pid: int) -> None:
         loop.close()
 
 
-def block_on(call: Coroutine[Any, Any, T], instead: str) -> T:
+def block_on[T](call: Coroutine[Any, Any, T], instead: str) -> T:
     if asyncio._get_running_loop() is not None:
         call.close()
         raise BadInput(f"This call would block the event loop that is running here. Use `{instead}`.")
@@ -47,7 +43,7 @@ def block_on(call: Coroutine[Any, Any, T], instead: str) -> T:
     return run_on(kept.loop, call)
 
 
-def run_on(loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
+def run_on[T](loop: asyncio.AbstractEventLoop, call: Coroutine[Any, Any, T]) -> T:
     task = loop.create_task(call, context=contextvars.copy_context())
     try:
         return loop.run_until_complete(task)

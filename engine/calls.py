@@ -4,8 +4,6 @@ A tool call is traced and recorded, and one that succeeded is not made again by 
 through the store's table of idempotency keys, which all runs share.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import inspect

@@ -4,8 +4,6 @@ What has happened stands: a step that led to one that has started still does. Wh
 edges hold. The proof is a replay, in which every stored step must come due after the same steps as before.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 
 from .commands import END

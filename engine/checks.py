@@ -1,7 +1,5 @@
 """What is wrong with a graph's shape."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Set
 
 from . import loops

@@ -1,15 +1,11 @@
 """What nodes and routers return to steer a run."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Final, Generic, TypeVar
+from typing import Any, Final
 
 START: Final = "__start__"
 END: Final = "__end__"
-
-Target = TypeVar("Target", bound=str, covariant=True)
 
 
 @dataclass(slots=True)
@@ -21,7 +17,7 @@ class Send:
 
 
 @dataclass(slots=True, kw_only=True)
-class Command(Generic[Target]):
+class Command[Target: str]:
     """A node's writes and its route together. `goto` replaces the node's own edges."""
 
     update: Mapping[str, Any] | None = None

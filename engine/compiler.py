@@ -1,7 +1,5 @@
 """Turns what the user declared into a `Plan`, or into a `GraphError` that lists every problem."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any

@@ -3,8 +3,6 @@
 A sync node holds its context in another thread. Whatever touches the run is then handed to the event loop.
 """
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextlib
@@ -12,7 +10,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any, Generic, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from . import calls, questions, renaming
 from .deadline import Deadline
@@ -32,12 +30,8 @@ from .tracing.records import Intent, Usage, WriteStatus
 if TYPE_CHECKING:
     from .execution import Execution
 
-T = TypeVar("T")
-P = ParamSpec("P")
-Deps = TypeVar("Deps", default=Any, covariant=True)
 
-
-class Context(Generic[Deps]):
+class Context[Deps = Any]:
     """One attempt of one step. `Context[Desk]` tells a type checker what `deps` is."""
 
     _over = False
@@ -125,7 +119,7 @@ class Context(Generic[Deps]):
         channel.put(Emitted(self.step_id, self.node, self.attempt, data))
         return READY if self._hold is None else self._hold
 
-    def call(self, name: str, fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
+    def call[**P](self, name: str, fn: Callable[P, Any], /, *args: P.args, **kwargs: P.kwargs) -> Any:
         """Call a tool, async or not: `await ctx.call(...)`, or without `await` in a sync node.
 
         The call is traced. If it succeeds, its result is recorded, and a later attempt that makes the same call gets
@@ -243,7 +237,7 @@ class Context(Generic[Deps]):
     def _on_loop(self) -> bool:
         return asyncio._get_running_loop() is self._execution.run.loop
 
-    def _from_thread(self, work: Coroutine[Any, Any, T]) -> T:
+    def _from_thread[T](self, work: Coroutine[Any, Any, T]) -> T:
         """Run `work` on the loop, in a task that ends with the attempt. A thread that was left behind is cancelled."""
         outcome: concurrent.futures.Future[asyncio.Task[T] | None] = concurrent.futures.Future()
 

@@ -1,7 +1,5 @@
 """What `reads=` and `writes=` show to be wrong before any run. Sets of nodes are bit masks of their indexes."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 

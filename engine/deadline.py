@@ -1,7 +1,5 @@
 """A timeout that lets a node clean up, and that a node cannot ignore."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Iterator

@@ -26,8 +26,6 @@ FaninError
     └── NotFound
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 

@@ -4,8 +4,6 @@ A step goes: call the node → check its writes → choose its route → record 
 comes twice: to spread them, and to gather their writes. Everything else is a layer around that, there only if in use.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import inspect

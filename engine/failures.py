@@ -3,8 +3,6 @@
 Its class is looked up among the modules that are loaded: nothing is imported, and no `__init__` is called.
 """
 
-from __future__ import annotations
-
 import contextlib
 import functools
 import sys

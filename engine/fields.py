@@ -1,7 +1,5 @@
 """One field of the state: which writes it admits, and how it takes them."""
 
-from __future__ import annotations
-
 import inspect
 import reprlib
 from annotationlib import Format

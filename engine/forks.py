@@ -1,7 +1,5 @@
 """A fork is a copy of a run's log without what followed from one step. It needs nothing of the original afterwards."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any

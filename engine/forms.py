@@ -4,8 +4,6 @@ A form is a pair of a kind and its detail, or None for anything. It judges a val
 the node that asked has the last word.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from enum import Enum
 from types import NoneType

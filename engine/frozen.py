@@ -4,8 +4,6 @@ Lists, dicts and sets are frozen once, when written, and then shared by every vi
 cost too much to copy, so each is imprinted when written and compared when the run ends.
 """
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import operator
@@ -77,7 +75,7 @@ CONTAINERS = frozenset({FrozenList, FrozenDict, FrozenSet})
 SETTLED = ATOMS | CONTAINERS
 _UNCHANGING = (Enum, type, FunctionType, ModuleType, frozenset, sentinel)
 _EMPTY: dict[type, Any] = {list: FrozenList(), dict: FrozenDict()}
-MISSING: Any = object()
+MISSING: Any = sentinel("MISSING")
 _ITEMS = "its items"
 
 Watched = dict[int | str, tuple[object, dict[str, Any], str]]
@@ -138,11 +136,11 @@ def changed(old: Any, new: Any) -> Sequence[Any] | None:
     """The places or keys at which `new` holds something else than the frozen `old`. None if it owes `old` nothing."""
     if type(old) is FrozenList and isinstance(new, list):
         added = range(len(old), len(new))
-        if all(map(operator.is_, old, new)):
+        if all(map(operator.is_, old, new, strict=False)):
             return added
-        places = [*compress(count(), map(operator.is_not, old, new)), *added]
+        places = [*compress(count(), map(operator.is_not, old, new, strict=False)), *added]
     elif type(old) is FrozenDict and isinstance(new, dict):
-        places = [*compress(new, map(operator.is_not, new.values(), map(old.get, new, repeat(MISSING))))]
+        places = [*compress(new, map(operator.is_not, new.values(), map(old.get, new, repeat(MISSING)), strict=False))]
     else:
         return None
     # A few parts may all be new and still share what is inside them.

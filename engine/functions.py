@@ -1,7 +1,5 @@
 """Reading a user's function: whether it is async, where it takes `ctx`, and which targets its return type names."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import typing

@@ -1,9 +1,7 @@
 """What the user declares. Nothing is judged here: `compile` reports every problem at once."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Generic, Self, TypedDict, TypeVar, Unpack
+from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
 
 from .app import App
 from .compiler import Declared, Targets, compile_plan
@@ -17,8 +15,6 @@ if TYPE_CHECKING:
     from opentelemetry.trace import TracerProvider
 
     from .stores.store import Store
-
-State = TypeVar("State")
 
 
 class NodeOptions(TypedDict, total=False):
@@ -73,7 +69,7 @@ class NodeSpec:
         return self.options
 
 
-class StateGraph(Generic[State]):
+class StateGraph[State]:
     """Nodes and edges over a state: a TypedDict, a dataclass, a pydantic model or `dict`.
 
     `timeout` and `retry` are defaults for every node but subgraphs. A run fails rather than take more than `max_steps`

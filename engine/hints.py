@@ -1,7 +1,5 @@
 """Reading type annotations: which values fit one, and which classes and literals it names."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import sys

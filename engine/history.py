@@ -5,14 +5,12 @@ their ancestors', parents first and left to right, each once. A view is the writ
 A join starts from its first arrival's view and applies only the writes that this view lacks.
 """
 
-from __future__ import annotations
-
 import contextlib
 from bisect import insort
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence
 from operator import attrgetter
-from typing import Protocol, Self, TypeVar
+from typing import Protocol, Self
 
 from .errors import BadWrite, Conflict, MergeError
 from .frozen import MISSING, Watched
@@ -33,11 +31,10 @@ class Finished(Protocol):
     def id(self) -> str: ...
 
 
-P = TypeVar("P", bound=Finished)
 _TICK = attrgetter("tick")
 
 
-def merge_order(tips: Iterable[P], within: Container[P] | None = None) -> list[P]:
+def merge_order[P: Finished](tips: Iterable[P], within: Container[P] | None = None) -> list[P]:
     order: list[P] = []
     entered: dict[P, bool] = {}
     expanded: set[int] = set()
@@ -58,7 +55,9 @@ def merge_order(tips: Iterable[P], within: Container[P] | None = None) -> list[P
     return order
 
 
-def join(schema: Schema, arrivals: Sequence[P], finished: Sequence[P], before: Values, watched: Watched) -> Values:
+def join[P: Finished](
+    schema: Schema, arrivals: Sequence[P], finished: Sequence[P], before: Values, watched: Watched
+) -> Values:
     """The view after `arrivals`, given all steps by tick and the view that the first arrival started with."""
     first = arrivals[0]
     parents = first.parents
@@ -136,7 +135,7 @@ def combine(schema: Schema, steps: Iterable[Finished]) -> Writes:
     }
 
 
-def check_parallel(schema: Schema, steps: Sequence[P], reach: Mapping[P, int]) -> None:
+def check_parallel[P: Finished](schema: Schema, steps: Sequence[P], reach: Mapping[P, int]) -> None:
     """Refuse a write that would discard one that it never saw. Steps are parallel unless their `reach` overlaps."""
     reduced = schema.reduced
     setters: dict[object, P] = {}
@@ -187,7 +186,7 @@ def _conflict(earlier: Finished, later: Finished, field: str, problem: str) -> C
     return Conflict(f"{earlier.id!r} and {later.id!r} ran in parallel and {problem}", field, [earlier.id, later.id])
 
 
-def _diverged(arrivals: Sequence[P], finished: Sequence[P]) -> dict[P, int]:
+def _diverged[P: Finished](arrivals: Sequence[P], finished: Sequence[P]) -> dict[P, int]:
     """The steps that only some arrivals have seen, and the first arrival, each with a bit mask of who has.
 
     Walks back from the newest step until all that is left is shared, so the cost is that of the branches, not of the
@@ -223,5 +222,5 @@ def _diverged(arrivals: Sequence[P], finished: Sequence[P]) -> dict[P, int]:
     return {finished[tick]: reach[tick] for tick in apart if reach[tick] != everyone} | {first: reach[first.tick]}
 
 
-def last_writer(tips: Iterable[P], field: str) -> P | None:
+def last_writer[P: Finished](tips: Iterable[P], field: str) -> P | None:
     return next((step for step in reversed(merge_order(tips)) if field in step.writes), None)

@@ -1,7 +1,5 @@
 """Where a test or a grader can step into a run."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable
 from typing import TYPE_CHECKING, Any, Literal

@@ -5,8 +5,6 @@ that has been written. A *deferred* node is a join that waits for that too, and 
 have nothing to wait for.
 """
 
-from __future__ import annotations
-
 from . import history
 from .errors import BadRoute, MergeError
 from .frozen import Watched

@@ -1,13 +1,11 @@
 """A run for as long as this process has it: its span, what can stop it, and how it ends."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from opentelemetry import context as otel
 from opentelemetry.trace import set_span_in_context
@@ -40,7 +38,6 @@ if TYPE_CHECKING:
     from .reading import Reading
     from .recorder import Recorder
 
-T = TypeVar("T")
 
 _NO_USAGE = Usage()
 _DONE = Standing("done")
@@ -132,7 +129,7 @@ class LiveRun:
 
     # Its own course
 
-    async def unless_drained(self, wait: Callable[[], Awaitable[T]]) -> T:
+    async def unless_drained[T](self, wait: Callable[[], Awaitable[T]]) -> T:
         """Await what a drain should not have to wait for, such as a backoff. Raises Suspended instead."""
         if self.draining:
             raise Suspended

@@ -4,8 +4,6 @@ Each key has a *lane*: its count of holders, its bucket of tokens and its queue.
 queue, so nobody can barge in. Only the head keeps a timer for the next token.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import math

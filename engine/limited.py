@@ -4,8 +4,6 @@ A step that waits has no task. It stands in a queue, and one *feeder* for each q
 a million items takes its turn there like a run with one.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import Hashable, Sequence

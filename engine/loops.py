@@ -4,8 +4,6 @@ The edges that return to a loop's head are sent to a hidden join, its *gate*, wh
 then done inside the loop. A lower number is a node that was added earlier.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What a step remembers across its attempts, pauses and crashes."""
 
-from __future__ import annotations
-
 import dataclasses
 import hashlib
 import os

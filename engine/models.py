@@ -1,7 +1,5 @@
 """Dataclass and pydantic schemas: validated on input and write, and shown to nodes as read-only instances."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import types

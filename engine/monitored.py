@@ -1,7 +1,5 @@
 """The layer that tells the log and the metrics about each step."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 

@@ -1,7 +1,5 @@
 """The values of node options that say when a node may start."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any

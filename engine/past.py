@@ -1,7 +1,5 @@
 """The steps of one graph's run, be it going on, over, or read from a store."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property

@@ -4,8 +4,6 @@ With its loops cut (see `loops`) a graph is acyclic, and a join waits for its an
 joins form a *group*. A run counts the live nodes of each group, and a join has a bit mask of the groups it waits for.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -4,8 +4,6 @@ A question is known by its content and its count among equal ones. So a node tha
 again is asking afresh, and an approval never covers a different action.
 """
 
-from __future__ import annotations
-
 import contextlib
 import json
 import sys
@@ -31,8 +29,8 @@ if TYPE_CHECKING:
     from .context import Context
     from .recorder import Recorder
 
-NO_DEFAULT: Any = object()
-NO_ANSWER: Any = object()
+NO_DEFAULT: Any = sentinel("NO_DEFAULT")
+NO_ANSWER: Any = sentinel("NO_ANSWER")
 
 
 def ask(

@@ -5,8 +5,6 @@ nothing live can reach the join, and it fires as any other. A grace period is ha
 visit 0, which the driver ends by calling `expire`. So this still knows no clock.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Collection
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """The layer that acts on what a `RacingScheduler` decides: it times grace periods and cancels the losers."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Sequence
 from functools import partial

@@ -1,7 +1,5 @@
 """Reads a run's log back into steps. It goes by the graph's shape as it was stored, so the code may have changed."""
 
-from __future__ import annotations
-
 import contextlib
 import re
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Writes what happens in a run to its log."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Collection, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Picks up the runs that are due: those that crashed, were drained, or have a question past its deadline."""
 
-from __future__ import annotations
-
 import asyncio
 import logging
 import math

@@ -4,39 +4,35 @@ The engine never applies writes one by one. It hands a field's *fold* the old va
 that n writes cost one copy.
 """
 
-from __future__ import annotations
-
 import copy
 import functools
 import itertools
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from .frozen import ATOMS, SETTLED, FrozenDict, FrozenList, FrozenSet
 
-K = TypeVar("K")
-V = TypeVar("V")
 Reducer = Callable[[Any, Any], Any]
 
 
-def append(old: Sequence[V] | None, new: Sequence[V] | None) -> list[V]:
+def append[V](old: Sequence[V] | None, new: Sequence[V] | None) -> list[V]:
     """Each write is a list, whose items are added to the end."""
     return [*(old or ()), *(new or ())]
 
 
-def merge(old: Mapping[K, V] | None, new: Mapping[K, V] | None) -> dict[K, V]:
+def merge[K, V](old: Mapping[K, V] | None, new: Mapping[K, V] | None) -> dict[K, V]:
     """Each write is a dict, whose keys are added or replaced."""
     return {**(old or {}), **(new or {})}
 
 
-def last(old: V, new: V) -> V:
+def last[V](old: V, new: V) -> V:
     """The last write in merge order wins, also among parallel steps."""
     return new
 
 
-def once(old: V, new: V) -> V:
+def once[V](old: V, new: V) -> V:
     """The field may be set once in a run, by the input or by a step. The runtime refuses a second write."""
     return new
 

@@ -1,7 +1,5 @@
 """Nodes that were renamed under an unfinished run. A node is named by its path: `review`, or `refund/review`."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Brings a new scheduler to where an earlier one stood, by telling it how the same steps ended. No node runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 

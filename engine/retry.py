@@ -1,18 +1,14 @@
 """When to try a step again, and how long to wait first."""
 
-from __future__ import annotations
-
 import random
 import socket
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from .errors import UNCATCHABLE, LoopLimit, QuestionExpired, Retryable
 from .quantities import Seconds, is_count, is_duration, seconds
-
-T = TypeVar("T")
 
 MAX_RETRY_AFTER = 300.0
 """A server that asks for a longer wait than this, and than `max_wait`, is not tried again."""
@@ -87,7 +83,7 @@ class Retry:
         most = min(seconds(self.initial) * 2.0 ** min(attempt - 1, 1000), seconds(self.max_wait))
         return _retry_after(error) + chance * most
 
-    async def after(
+    async def after[T](
         self,
         failure: Exception,
         attempt: Callable[[], Awaitable[T]],

@@ -1,7 +1,5 @@
 """Turns what routers, `Command`s and error edges chose into a `Route`."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any

@@ -1,10 +1,8 @@
 """What a caller gets back from a run. Everything but the status is worked out when first asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from functools import cached_property, partial, reduce
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 from .frozen import thaw
 from .memo import Memo
@@ -16,12 +14,10 @@ from .tracing.errors import describe
 from .tracing.records import Handoff, Question, RunStatus, Step, Usage, jsonable
 from .tracing.redaction import Redactor
 
-State = TypeVar("State")
-
 _NOTHING = Memo()
 
 
-class Run(Generic[State]):
+class Run[State]:
     """One execution of a graph."""
 
     def __init__(

@@ -9,8 +9,6 @@ No node is ever live twice at once, so visits are numbered alike in every finish
 Nothing is raised from here. A step that cannot run is handed out with its `error` set, for the driver to fail.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from typing import Any

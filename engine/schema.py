@@ -4,8 +4,6 @@ Whatever the user declared, the engine holds state as one frozen dict of *values
 dict to nodes as it is; `models` puts a dataclass or pydantic face on it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Between a plan and its `Shape`: what is drawn, and what is stored with each run."""
 
-from __future__ import annotations
-
 import copy
 from collections.abc import Iterator, Mapping
 from typing import Annotated, Any

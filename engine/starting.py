@@ -1,7 +1,5 @@
 """The ways into a run: with a new input, from the store, or as a fork. Each makes it ours, or says whose it is."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Hashable, Mapping
 from time import perf_counter, time

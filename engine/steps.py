@@ -1,7 +1,5 @@
 """A step as the engine holds it: from the moment it is due, and then as a part of its run's history."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
@@ -18,7 +16,7 @@ if TYPE_CHECKING:
     from .plan import Node, Route
     from .schema import Values, Writes
 
-PLAIN: Any = object()
+PLAIN: Any = sentinel("PLAIN")
 """In place of a `Send`'s argument: an ordinary edge."""
 
 

@@ -1,10 +1,8 @@
 """What `App.stream` gives: a run, and its events as they happen."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Coroutine
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
 from .errors import BadInput
 from .lifecycle import LiveRun
@@ -13,10 +11,8 @@ from .streaming import Channel
 from .tracing.events import Event, RunEnded
 from .workers import outlast
 
-State = TypeVar("State")
 
-
-class Stream(Generic[State]):
+class Stream[State]:
     """Enter it with `async with`, and read it with `async for`. Leaving the block stops the run."""
 
     _task: asyncio.Task[Run[State]] | None = None

@@ -4,8 +4,6 @@ An event is never refused, so events keep their order. But while the channel is 
 emits is held at its next await.
 """
 
-from __future__ import annotations
-
 import asyncio
 import types
 from collections import deque
@@ -28,7 +26,7 @@ CAPACITY = 256
 class _Ready:
     """What there is no need to wait for."""
 
-    def __await__(self) -> Generator[Any, None, None]:
+    def __await__(self) -> Generator[Any]:
         yield from ()
 
 
@@ -92,7 +90,7 @@ class Hold:
     def seconds(self) -> float:
         return self._seconds + (perf_counter() - self._since if self._waiting else 0.0)
 
-    def __await__(self) -> Generator[Any, None, None]:
+    def __await__(self) -> Generator[Any]:
         if len(self.channel.events) >= CAPACITY:
             self._count(+1)
             try:

@@ -1,7 +1,5 @@
 """A graph as a node. It starts from the fields that it shares with its parent, and hands back only its own writes."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping

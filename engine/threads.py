@@ -4,8 +4,6 @@ Not `ThreadPoolExecutor`: it joins its threads at exit, so one node that overran
 alive, and such threads would use up its slots. Here a thread that was left behind is a daemon and holds no slot.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

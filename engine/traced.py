@@ -1,7 +1,5 @@
 """The layer that gives each step a span, and makes it the current one while the step runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 

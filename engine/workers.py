@@ -5,8 +5,6 @@ more. Each due step has a worker on its way, but only so many are started in one
 stall the host, and its later items mostly go to workers that are free by then.
 """
 
-from __future__ import annotations
-
 import asyncio
 import sys
 from collections import deque
@@ -14,12 +12,10 @@ from collections.abc import Awaitable, Callable, Collection, Sequence
 from contextlib import nullcontext
 from contextvars import copy_context
 from time import perf_counter
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Protocol
 
 from . import deadline
 from .streaming import CAPACITY, Hold
-
-T = TypeVar("T")
 
 BREATH = 0.002
 """Seconds after which a worker whose steps never wait lets the loop serve others."""
@@ -30,7 +26,7 @@ class Gate(Protocol):
     """Once set, steps that are running finish and no other starts."""
 
 
-class Workers(Generic[T]):
+class Workers[T]:
     _perform: Callable[[T], Awaitable[Sequence[T]]]
     _idle: asyncio.Future[None] | None = None
     _stopped = False
@@ -153,7 +149,7 @@ class Host(Protocol):
     expired: bool
 
 
-class Guests(Workers[T]):
+class Guests[T](Workers[T]):
     """The workers of a subgraph. For as long as it has one branch, that runs in the task of the subgraph's own step."""
 
     def __init__(self, gate: Gate, outer: Workers[Any], host: Host) -> None:

@@ -1,7 +1,5 @@
 """From what a node returned to the writes of its step."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """For tests: one node, or one node's routers, run by the engine on a given state, with nothing before or after."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any

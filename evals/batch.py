@@ -1,25 +1,20 @@
 """Works through a stream, several items at once, and hands on the results in the stream's order."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import deque
 from collections.abc import AsyncIterable, Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from fanin import BadInput
 
 from ..quantities import is_count
 from ..workers import outlast
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
-
 LEAD = 256
 """How many items may be taken up beyond those that can be worked on, while an early one is slow."""
 
 
-async def in_order(
+async def in_order[Item, Result](
     items: AsyncIterable[Item],
     work: Callable[[Item], Coroutine[Any, Any, Result]],
     take: Callable[[Result], object],

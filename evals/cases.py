@@ -1,7 +1,5 @@
 """A case, once it has been read and found to fit its graph."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

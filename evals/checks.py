@@ -1,7 +1,5 @@
 """The ready-made checks. A check is a `fn(trial)` that fails by giving False, text or a `Finding`, or by raising."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple

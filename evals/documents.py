@@ -4,8 +4,6 @@ A file is a series of documents, and each is a case, a list of cases, or `cases:
 rules for values, are those of graph files.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterator

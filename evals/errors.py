@@ -1,7 +1,5 @@
 """What grading raises."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from fanin import BadInput, FaninError

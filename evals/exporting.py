@@ -1,7 +1,5 @@
 """A stored run as a case that expects just what happened. It needs none of the graph's code."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Grades a graph: reads its cases, runs each, and adds them up."""
 
-from __future__ import annotations
-
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """A check by a model, which says whether a statement is true of a run."""
 
-from __future__ import annotations
-
 from collections.abc import Awaitable, Callable
 from functools import lru_cache
 from typing import Any

@@ -1,7 +1,5 @@
 """Results as JUnit XML. The totals come first in the file, so the cases wait in a temporary one."""
 
-from __future__ import annotations
-
 import re
 import shutil
 import tempfile

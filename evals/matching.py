@@ -1,7 +1,5 @@
 """Whether a value is the one that a case expects. Both are in JSON's types."""
 
-from __future__ import annotations
-
 import json
 import math
 import re
@@ -11,7 +9,7 @@ from typing import Any
 from ..tracing.names import nearest
 
 OPERATORS = ("$equals", "$contains", "$matches", "$min", "$max", "$missing")
-MISSING: Any = object()
+MISSING: Any = sentinel("MISSING")
 """What a key that leads nowhere gives. It is not null, or a mistyped key would pass."""
 _SHOWN = 200
 
@@ -63,7 +61,7 @@ def same(one: Any, other: Any) -> bool:
     if isinstance(one, dict) and isinstance(other, dict):
         return one.keys() == other.keys() and all(same(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(same, one, other))
+        return len(one) == len(other) and all(map(same, one, other, strict=False))
     if isinstance(one, float) and isinstance(other, float):
         return math.isclose(one, other, rel_tol=1e-12)
     return bool(one == other) and isinstance(one, bool) == isinstance(other, bool)

@@ -4,8 +4,6 @@ Attempts are held at their start. When nothing else can move, one is let go, and
 choices made so far form a tree, and each run takes a way through it that no earlier run has.
 """
 
-from __future__ import annotations
-
 import asyncio
 import random
 from collections.abc import Mapping, Sequence

@@ -1,7 +1,5 @@
 """Stands where the services of a graph's write nodes would be, and notes what reaches them."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Awaitable, Callable
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """What grading needs to know of a graph. A node's *place* is its name, or `sub/name` inside the subgraph `sub`."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re

@@ -4,8 +4,6 @@ An exact path is walked name by name. A name fits if a step of that node is *rea
 been walked. So parallel branches fit in any order, and steps that follow from each other in one order only.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Takes one run to its end on a stage: through its crashes, and through the questions that the stage can answer."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import dataclasses

@@ -1,7 +1,5 @@
 """From a plain value to a `Case`. Every key, node, field and operation in it must be one that the graph has."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any, get_args

@@ -1,7 +1,5 @@
 """What a stored run met in the world: the state that it began with, its answers, and how its writes went."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """The stage of a shadow run: the world answers as it did for the stored run, and nothing new reaches it."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection
 from fnmatch import fnmatchcase

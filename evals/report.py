@@ -1,7 +1,5 @@
 """The metrics of many cases, in the same space however many there are."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 from typing import Any

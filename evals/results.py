@@ -1,7 +1,5 @@
 """What is kept of a case once its run is gone. All text in it is masked."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple

@@ -1,7 +1,5 @@
 """Plays what a case has scripted: its answers, results and faults."""
 
-from __future__ import annotations
-
 import asyncio
 from collections import Counter, deque
 from collections.abc import Iterator, Mapping

@@ -1,7 +1,5 @@
 """Shadow runs: the inputs of stored runs go through a new version of their graph, and the differences are listed."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import AsyncIterator, Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field

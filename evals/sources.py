@@ -1,7 +1,5 @@
 """Where cases come from: files, folders of them, or dicts."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import sqlite3

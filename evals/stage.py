@@ -1,7 +1,5 @@
 """The hooks that every graded run has: no backoff, writes that go to an outbox, and questions that can expire."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Callable, Mapping
 from functools import partial

@@ -1,7 +1,5 @@
 """Runs one case, on a store and with deps that no other case has."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

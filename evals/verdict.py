@@ -1,7 +1,5 @@
 """Holds what came of a case against what it expects."""
 
-from __future__ import annotations
-
 import inspect
 from collections import deque
 from collections.abc import Iterator, Sequence

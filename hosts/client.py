@@ -1,10 +1,8 @@
 """Starts, awaits and answers runs. It checks inputs and answers itself, and runs no node."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator, Mapping
-from typing import Any, Generic, NoReturn, TypeVar
+from typing import Any, NoReturn
 
 import anyio
 import temporalio.client
@@ -29,13 +27,11 @@ from .hosted import Hosted
 from .messages import Answers, Call, Log, checked, pack
 from .spans import id_of
 
-State = TypeVar("State")
-
 OVERTIME = 10.0
 """Seconds past a run's timeout that its caller waits for a worker to report it."""
 
 
-class Client(Generic[State]):
+class Client[State]:
     """The runs of a graph on Temporal. `task_queue` is that of its workers, by default the graph's name.
 
     A run belongs to Temporal: it goes on when its caller leaves.

@@ -1,7 +1,5 @@
 """Sends a workflow's orders out as activities, no more at once than Temporal takes."""
 
-from __future__ import annotations
-
 from datetime import timedelta
 from typing import Any
 

@@ -4,8 +4,6 @@ Joins, merges, items, races and subgraphs are worked out here, by the engine's c
 `each` functions go to an activity. What stays must be the same on every replay: time and chance are the workflow's.
 """
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import astuple
@@ -250,7 +248,7 @@ class Driver(Execution):
                 step.duration = self.now() - step.started
             if result.usage is not None:
                 memo = step.memo = step.memo or Memo()
-                self.run.usage += Usage(*map(sub, result.usage, astuple(spent)))
+                self.run.usage += Usage(*map(sub, result.usage, astuple(spent), strict=False))
                 memo.usage = Usage(*result.usage)
         return result
 

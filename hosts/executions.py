@@ -1,11 +1,9 @@
 """Reads a run's log from the executions of its workflow, and starts new ones."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Iterator, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from temporalio.api.common.v1 import Payload
 from temporalio.api.errordetails.v1 import NamespaceNotFoundFailure
@@ -26,8 +24,6 @@ from fanin.workers import outlast
 
 from .errors import HostError
 from .messages import RUN, Log, unpack
-
-T = TypeVar("T")
 
 MAX_TRIES = 2
 """Of one workflow task. Temporal itself tries for ever, and tells no caller."""
@@ -122,7 +118,7 @@ class Executions:
             reason = str(error)
         raise HostError(f"Temporal has ended run {self._run_id!r} without an outcome: {reason or 'no reason given'}")
 
-    async def _unless_stuck(self, execution: str | None, waiting: Awaitable[T]) -> T:
+    async def _unless_stuck[T](self, execution: str | None, waiting: Awaitable[T]) -> T:
         task, pause, tries = asyncio.ensure_future(waiting), FIRST_LOOK, None
         try:
             while not (await asyncio.wait([task], timeout=pause))[0]:

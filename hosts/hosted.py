@@ -1,7 +1,5 @@
 """A graph as the client, the workflow and the activities all know it."""
 
-from __future__ import annotations
-
 import asyncio
 from collections.abc import Iterator
 from typing import Any

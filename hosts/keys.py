@@ -4,8 +4,6 @@ A workflow takes its updates one at a time, so only one caller is ever told that
 since Temporal forgets a closed one after the namespace's retention period.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import hashlib

@@ -1,9 +1,7 @@
 """What passes through Temporal. Each message is one binary payload, and its size is checked before it is sent."""
 
-from __future__ import annotations
-
 import zlib
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from msgspec import Struct, field, msgpack
 
@@ -12,8 +10,6 @@ from fanin.stores.codec import Codec, encode
 from fanin.tracing.records import Retried, RunStatus, Usage
 
 from .errors import TooLarge
-
-T = TypeVar("T")
 
 RUN, STEP, KEY = "fanin.run", "fanin.step", "fanin.key"
 """The types of the workflows and of the activity."""
@@ -128,7 +124,7 @@ def checked(data: bytes, what: str) -> bytes:
     return data
 
 
-def decode(data: bytes, kind: type[T], codec: Codec) -> T:
+def decode[T](data: bytes, kind: type[T], codec: Codec) -> T:
     return msgpack.decode(data, type=kind, ext_hook=codec.untag)
 
 

@@ -1,7 +1,5 @@
 """A step on its way to a worker, and on its way back."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 from typing import Any

@@ -3,8 +3,6 @@
 Whatever the user's code raises goes into the report. So Temporal starts an activity again only when its worker is lost.
 """
 
-from __future__ import annotations
-
 import asyncio
 import logging
 from collections.abc import Iterable

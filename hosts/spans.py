@@ -1,7 +1,5 @@
 """Puts the spans of steps, on whichever worker, under the span that the client made for the run."""
 
-from __future__ import annotations
-
 from opentelemetry.trace import NonRecordingSpan, SpanContext, TraceFlags, Tracer
 
 from fanin.tracing.redaction import Redactor

@@ -1,7 +1,5 @@
 """The tasks of one graph's run in a workflow. Unlike the engine's workers, they follow no clock and no set's order."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from collections.abc import Awaitable, Callable, Sequence

@@ -1,7 +1,5 @@
 """A process's share of the work: Temporal's workers for one graph."""
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 from datetime import timedelta

@@ -6,8 +6,6 @@ next execution. It does so when the run pauses, so that clients learn of that fr
 has grown long, after the steps under way have finished.
 """
 
-from __future__ import annotations
-
 import asyncio
 from datetime import timedelta
 

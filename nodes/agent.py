@@ -4,8 +4,6 @@ Each attempt starts from the first turn. Replies and tool results are recorded, 
 again without a request or a call, and goes on from where the last attempt stopped.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """The answer that a task or an agent wants: how the model is told of it, and how its reply becomes writes."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Mapping, Sequence
@@ -99,7 +97,7 @@ def _with_integers(value: Any, given: Any) -> Any:
     if type(value) is float and type(given) is int:
         return given
     if type(value) in (list, tuple) and type(given) is list:
-        return type(value)(map(_with_integers, value, given))
+        return type(value)(map(_with_integers, value, given, strict=False))
     if type(value) is dict and type(given) is dict:
         return {key: _with_integers(part, given.get(key)) for key, part in value.items()}
     return value

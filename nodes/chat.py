@@ -4,8 +4,6 @@ It is a `ctx.call` named `chat {model}` whose one argument is the request, and w
 later attempt that would send the same request gets the reply again, for nothing.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field

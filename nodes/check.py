@@ -1,7 +1,5 @@
 """The check node: named rules in layers, and then a review that can object but never approve."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from typing import Any
 

@@ -4,8 +4,6 @@ Connections belong to the loop that opened them, and nothing says when a loop is
 closes the client, and none is left for the collector.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import functools

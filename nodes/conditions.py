@@ -4,8 +4,6 @@ Python's parser reads the text, and each allowed piece of the tree becomes a clo
 attribute or method is reachable, and no operator can make a value much larger than its operands.
 """
 
-from __future__ import annotations
-
 import ast
 import operator
 import warnings

@@ -1,7 +1,5 @@
 """The decision node: a condition over the state chooses the way, with no model."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What a condition's text asks of the fields that it reads."""
 
-from __future__ import annotations
-
 import ast
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple

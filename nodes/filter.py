@@ -1,7 +1,5 @@
 """The filter node, for a graph's way in and out: it masks personal data and keys, and flags listed phrases."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import re

@@ -1,13 +1,11 @@
 """The human node: a question for a person, whose answer goes under the node's name."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any
 
 from fanin import BadInput, Context, NodeOptions, NodeSpec
 
-_NO_DEFAULT: Any = object()
+_NO_DEFAULT: Any = sentinel("_NO_DEFAULT")
 
 
 class _Human(NodeSpec):

@@ -1,7 +1,5 @@
 """Holds what conditions demand against the fields' types: to give an untyped field one, and to refuse a wrong one."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import typing

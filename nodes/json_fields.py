@@ -1,7 +1,5 @@
 """Named, typed values that a model fills in: their JSON Schema, and the strict reading of what it sent."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Mapping
 from typing import Any

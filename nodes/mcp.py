@@ -1,7 +1,5 @@
 """An MCP server, connected once and shared by all nodes, runs and event loops."""
 
-from __future__ import annotations
-
 import asyncio
 import math
 import os
@@ -9,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import urlsplit
 
 import anyio
@@ -22,8 +20,6 @@ from .extras import require
 if TYPE_CHECKING:
     from .mcp_link import Link
     from .mcp_session import Session
-
-T = TypeVar("T")
 
 
 class ToolError(FaninError):
@@ -112,7 +108,7 @@ class MCPServer:
     async def __aexit__(self, *error: object) -> None:
         await self.aclose()
 
-    async def _use(self, work: Callable[[Session], Awaitable[T]]) -> T:
+    async def _use[T](self, work: Callable[[Session], Awaitable[T]]) -> T:
         from .mcp_link import Link
 
         with self._lock:

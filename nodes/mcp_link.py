@@ -4,22 +4,17 @@ A connection outlasts the run that opened it, but no task may outlive a run, and
 So the connection lives on a loop of its own, and callers hand their work over to it.
 """
 
-from __future__ import annotations
-
 import asyncio
 import atexit
 import concurrent.futures
 import contextlib
 import threading
 from collections.abc import Awaitable, Callable
-from typing import TypeVar
 
 import mcp
 
 from .mcp import Address, ServerLost, ToolError
 from .mcp_session import Session
-
-T = TypeVar("T")
 
 
 class Link:
@@ -36,7 +31,7 @@ class Link:
     def alive(self) -> bool:
         return self._thread.is_alive()
 
-    def submit(self, work: Callable[[Session], Awaitable[T]]) -> concurrent.futures.Future[T]:
+    def submit[T](self, work: Callable[[Session], Awaitable[T]]) -> concurrent.futures.Future[T]:
         return asyncio.run_coroutine_threadsafe(self._do(work), self._loop)
 
     def stop(self) -> None:
@@ -60,7 +55,7 @@ class Link:
         while others := asyncio.all_tasks() - {asyncio.current_task()}:
             await asyncio.wait(others)
 
-    async def _do(self, work: Callable[[Session], Awaitable[T]], *, again: bool = True) -> T:
+    async def _do[T](self, work: Callable[[Session], Awaitable[T]], *, again: bool = True) -> T:
         if self._stopped.is_set():
             raise ServerLost(f"{self._address} was closed.")
         if self._session is None or self._session.ended:

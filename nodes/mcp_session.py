@@ -4,8 +4,6 @@ The SDK's client must be entered and left by the same task, outside any caller's
 number of others make calls.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import contextvars

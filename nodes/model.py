@@ -1,7 +1,5 @@
 """A model behind an OpenAI-compatible endpoint: where it is, what it costs and how much may be spent on it."""
 
-from __future__ import annotations
-
 import contextlib
 import copy
 import math

@@ -1,7 +1,5 @@
 """What a condition's operators do. Where Python would answer False for values of two kinds, these refuse."""
 
-from __future__ import annotations
-
 import enum
 import functools
 import operator
@@ -101,7 +99,7 @@ def equal(left: Any, right: Any) -> bool:
         first = next((item for item in (*left, *right) if item is not None), None)
         return _as_set(left, first) == _as_set(right, first)
     if kind(left) == LIST:
-        return len(left) == len(right) and all(map(equal, left, right))
+        return len(left) == len(right) and all(map(equal, left, right, strict=False))
     if kind(left) == OBJECT:
         return left.keys() == right.keys() and all(equal(item, right[key]) for key, item in left.items())
     return bool(left == right)

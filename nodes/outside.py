@@ -4,8 +4,6 @@ Its intent is committed before anything is sent. So whoever finds an intent with
 or a crash, knows that the request may have gone out, and asks instead of sending.
 """
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """A Python function as a tool: its parameters, and how it is called."""
 
-from __future__ import annotations
-
 import functools
 import inspect
 import typing

@@ -4,8 +4,6 @@ An attempt sends at most one request. It first reads back the invalid answers th
 request carries each of them with its error, and the node's `retry` bounds all that is sent.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

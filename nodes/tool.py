@@ -1,7 +1,5 @@
 """The tool node: one recorded call of a Python function or an MCP tool."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any

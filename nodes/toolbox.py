@@ -1,7 +1,5 @@
 """An agent's tools: how they are offered to the model, and what it is shown of their calls."""
 
-from __future__ import annotations
-
 import asyncio
 import functools
 import json
@@ -81,7 +79,7 @@ class InHand:
             nonlocal failed
             if not shown:
                 # Every call runs to its end, so that one which fails or pauses the step cuts off no other.
-                outcomes = await asyncio.gather(*map(self._make, calls, counts), return_exceptions=True)
+                outcomes = await asyncio.gather(*map(self._make, calls, counts, strict=False), return_exceptions=True)
                 failed = not all(isinstance(outcome, str) for outcome in outcomes)
                 shown.extend(map(self._shown, outcomes))
             return shown

@@ -7,8 +7,6 @@ which any rule of a page overrides: `color` on a group recolours its lines.
 Text always stands on a fill of its own, because an `<img>` cannot tell a light page from a dark one.
 """
 
-from __future__ import annotations
-
 import html
 import unicodedata
 from itertools import pairwise
@@ -50,7 +48,7 @@ def svg(shape: Shape) -> str:
         f'<svg xmlns="http://www.w3.org/2000/svg" class="fanin-graph" role="img" width="{width}" height="{height}" '
         f'viewBox="{-MARGIN} {-MARGIN} {width} {height}" font-family="ui-monospace, Menlo, Consolas, monospace" '
         f'text-anchor="middle" stroke-width="1.4"><title>{_escape(graph.name)}</title>',
-        *map(_line, edges, layout.lines),
+        *map(_line, edges, layout.lines, strict=False),
         *(_loop(edge, layout.boxes[at], widths[at], reach) for edge, at, reach in loops),
         *(
             _node(graph, node, captions[at], layout.boxes[at], widths[at], each=node in each)

@@ -1,7 +1,5 @@
 """What happens in a run, as it happens."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -5,8 +5,6 @@ predecessors, and a line gets a slot of its own in each row that it crosses, so 
 sweeps down and up then sort each row, and pull every slot towards its neighbours.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import pairwise

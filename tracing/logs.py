@@ -4,8 +4,6 @@ The logger has a level of its own, so that a service that logs at INFO doesn't g
 field names, and at DEBUG the writes too. Its facts are attributes of the record, and all in `record.fanin`.
 """
 
-from __future__ import annotations
-
 import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence

@@ -1,7 +1,5 @@
 """A graph as a Mermaid flowchart."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from collections.abc import Iterator

@@ -1,7 +1,5 @@
 """Metrics of runs and steps, through the OpenTelemetry API alone."""
 
-from __future__ import annotations
-
 from functools import lru_cache
 
 from opentelemetry import metrics

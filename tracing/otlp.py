@@ -6,8 +6,6 @@ only appends it to a bounded queue, and one daemon thread does all the talking. 
 or exit) keeps waiting while batches are accepted, and gives up soon after they stop being.
 """
 
-from __future__ import annotations
-
 import atexit
 import logging
 import os

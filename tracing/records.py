@@ -1,7 +1,5 @@
 """What a run leaves behind, as plain records."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import math

@@ -3,8 +3,6 @@
 Every pattern has bounded repeats and starts only at a boundary, so the time is linear in the text.
 """
 
-from __future__ import annotations
-
 import copy
 import json
 import re
@@ -168,7 +166,7 @@ def _fragments(text: str) -> Iterator[str]:
 
 def _shared(one: str, other: str) -> int:
     """How many characters both begin with."""
-    return sum(takewhile(bool, map(str.__eq__, one, other)))
+    return sum(takewhile(bool, map(str.__eq__, one, other, strict=False)))
 
 
 def _leaves(value: Any) -> Iterator[str]:

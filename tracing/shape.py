@@ -1,7 +1,5 @@
 """Enough of a graph to draw it, and to read its runs, without its code."""
 
-from __future__ import annotations
-
 from typing import Any, Literal
 
 from msgspec import Struct

@@ -3,8 +3,6 @@
 A run that is not recorded has no `Spans`, so its steps pay one comparison each.
 """
 
-from __future__ import annotations
-
 import json
 import traceback
 from collections.abc import Iterator, Mapping, Sequence

@@ -26,7 +26,7 @@ logging.getLogger("burr.core.parallelism").setLevel(logging.ERROR)
 
 
 class SharedPersister(SQLitePersister):
-    def copy(self) -> "SharedPersister":
+    def copy(self) -> SharedPersister:
         # Burr would open a connection for every branch.
         return self
 

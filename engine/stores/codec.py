@@ -4,8 +4,6 @@ What MessagePack would blur, such as a tuple or a date, is wrapped in an extensi
 mistaken for. A class is stored by name and looked up among those that the program supplied: nothing is ever imported.
 """
 
-from __future__ import annotations
-
 import dataclasses
 from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Iterable

@@ -4,8 +4,6 @@ A run adds entries to its `Journal`. One task at a time carries them to the stor
 can cancel it, so a commit is never cut in half. While it is away, the next batch gathers.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextvars
 

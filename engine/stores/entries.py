@@ -3,8 +3,6 @@
 A log only grows. Fields may be added at the end of an entry, with a default; any other change is a new format version.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 from msgspec import Struct

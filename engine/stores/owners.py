@@ -4,8 +4,6 @@ A store that runs anything holds a lock on a file named after itself. The system
 so no lease can run out under a slow step, and nobody has to wait one out after a crash.
 """
 
-from __future__ import annotations
-
 import contextlib
 import fcntl
 import glob

@@ -1,13 +1,11 @@
 """The store that the replicas of a service share. The driver is loaded when one is opened."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self
 
 from ..errors import BadInput, StoreError
 from ..quantities import Seconds, is_duration, seconds
@@ -24,8 +22,6 @@ from .store import Store, built_on, busy
 if TYPE_CHECKING:
     from .postgres_copy import Copied
     from .postgres_link import Link
-
-T = TypeVar("T")
 
 
 class PostgresStore(Store):
@@ -140,7 +136,7 @@ class PostgresStore(Store):
     def _link(self) -> Link:
         return self._opened()[1]
 
-    async def _call(self, work: Callable[..., Awaitable[T]], *args: Any) -> T:
+    async def _call[T](self, work: Callable[..., Awaitable[T]], *args: Any) -> T:
         thread, link = self._opened()
         return await thread.submit(link.call, work, *args)
 

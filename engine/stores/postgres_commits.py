@@ -5,8 +5,6 @@ only if its run's `length` is still its position. Every writer takes its locks i
 threads, graphs by digest, new runs by id, other runs by key, and then write keys.
 """
 
-from __future__ import annotations
-
 from collections.abc import Container, Iterator, Sequence
 from operator import itemgetter
 from typing import Any

@@ -4,8 +4,6 @@ A copy only adds. Each run arrives whole or not at all, a turn only after the on
 any run. So a copy that was cut off, or has finished, can be made again. As with commits, a batch is one call.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Awaitable, Callable, Container, Sequence
 from dataclasses import dataclass, field

@@ -4,8 +4,6 @@ One connection holds an advisory lock on the store's number, and sends a heartbe
 connection closes or falls silent, so no replica's clock decides who is alive. All of this runs on one loop.
 """
 
-from __future__ import annotations
-
 import asyncio
 import contextlib
 import itertools
@@ -13,7 +11,7 @@ import secrets
 import ssl
 from collections.abc import Awaitable, Callable
 from time import monotonic
-from typing import Any, TypeAlias, TypeVar
+from typing import Any
 
 import asyncpg
 import msgspec
@@ -22,8 +20,7 @@ from ..errors import StoreError
 from . import postgres_tables
 from .postgres_url import Address
 
-T = TypeVar("T")
-Connection: TypeAlias = "asyncpg.Connection[asyncpg.Record]"
+type Connection = asyncpg.Connection[asyncpg.Record]
 
 READERS = 4
 OLDEST_SERVER = 14
@@ -92,7 +89,7 @@ class Link:
                     await connection.close()
         self._drop_all()
 
-    async def call(self, work: Callable[..., Awaitable[T]], *args: Any) -> T:
+    async def call[T](self, work: Callable[..., Awaitable[T]], *args: Any) -> T:
         """Do `work(connection, *args)`, which must be safe to repeat."""
         return await self._persist(self._reading, lambda connection: work(connection, *args))
 
@@ -111,7 +108,7 @@ class Link:
         )
         return msgspec.json.decode(result)
 
-    async def _persist(
+    async def _persist[T](
         self, turn: asyncio.Lock | asyncio.Semaphore, work: Callable[[Connection], Awaitable[T]], again: bool = True
     ) -> T:
         """The wait for `turn` counts, or in an outage each caller would sit out the timeouts of all before it."""
@@ -131,7 +128,7 @@ class Link:
                     await asyncio.sleep(pause := min(2 * pause, 0.5))
         raise self._address.error(f"{problem.rstrip('.')} (tried for {self._timeout:g} s)")
 
-    async def _try(self, work: Callable[[Connection], Awaitable[T]]) -> T:
+    async def _try[T](self, work: Callable[[Connection], Awaitable[T]]) -> T:
         await self._appear()
         connection = self._idle.pop() if self._idle else await self._connect()
         try:

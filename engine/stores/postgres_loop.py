@@ -3,19 +3,15 @@
 Connections belong to one loop, and a store serves many. Here its heartbeat also goes on while a step blocks theirs.
 """
 
-from __future__ import annotations
-
 import asyncio
 import concurrent.futures
 import contextvars
 import os
 import threading
 from collections.abc import Callable, Coroutine
-from typing import Any, TypeVar
+from typing import Any
 
 from ..errors import StoreError
-
-T = TypeVar("T")
 
 
 class LoopThread:
@@ -27,7 +23,7 @@ class LoopThread:
         self._thread = threading.Thread(target=self._serve, name="fanin-postgres", daemon=True)
         self._thread.start()
 
-    def submit(self, work: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> asyncio.Future[T]:
+    def submit[T](self, work: Callable[..., Coroutine[Any, Any, T]], *args: Any) -> asyncio.Future[T]:
         """`work` goes on to its end even if the future is cancelled, so no statement is cut in half."""
         if self._pid != os.getpid():
             raise StoreError("A PostgresStore cannot be used across a fork. Open one in each process.")

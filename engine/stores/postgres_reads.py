@@ -1,7 +1,5 @@
 """Reading the tables of a PostgreSQL store. No read takes a lock that a writer would wait for."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any

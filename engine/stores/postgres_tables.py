@@ -1,7 +1,5 @@
 """The tables of a PostgreSQL store, and how replicas that start together create them once."""
 
-from __future__ import annotations
-
 from typing import TYPE_CHECKING
 
 from . import postgres_commits, postgres_copy, postgres_removal

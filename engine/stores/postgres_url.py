@@ -1,7 +1,5 @@
 """A PostgreSQL URL, kept so that its password shows in no message and no repr."""
 
-from __future__ import annotations
-
 import re
 from collections import deque
 from urllib.parse import parse_qsl, quote, unquote, urlencode

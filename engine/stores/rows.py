@@ -1,7 +1,5 @@
 """What passes between the engine and a store."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import NamedTuple
 

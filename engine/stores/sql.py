@@ -4,8 +4,6 @@ Each call into sqlite3 gives up the GIL, and getting it back from a busy event l
 few statements with many rows each, never `executemany`.
 """
 
-from __future__ import annotations
-
 import json
 import sqlite3
 import time

@@ -1,7 +1,5 @@
 """Reading all of a SQLite store as it was at one moment, a little at a time."""
 
-from __future__ import annotations
-
 import hashlib
 import os
 from collections.abc import AsyncIterator

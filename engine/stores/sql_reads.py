@@ -1,7 +1,5 @@
 """Reading the tables of a SQLite store. Each read ends before it returns, so none can block a writer."""
 
-from __future__ import annotations
-
 from typing import Any
 
 from ..tracing.records import RunInfo

@@ -1,7 +1,5 @@
 """Deleting runs from a SQLite store, and giving their space back."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Collection, Container
 

@@ -1,7 +1,5 @@
 """Stores on SQLite: in a file, through aiosqlite's thread, or in memory."""
 
-from __future__ import annotations
-
 import asyncio
 import os
 import sqlite3
@@ -10,7 +8,7 @@ import weakref
 from abc import abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 import aiosqlite
 
@@ -23,15 +21,13 @@ from .rows import Change, Query, StoredRun, StoredThread
 from .sql import Database
 from .store import Store
 
-T = TypeVar("T")
-
 # SQLite quotes a damaged schema in its message, which sqlite3 then cannot decode.
 _TROUBLE = (sqlite3.Error, OSError, UnicodeDecodeError)
 
 
 class _OnSQLite(Store):
     @abstractmethod
-    async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
+    async def _call[T](self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
         """Call `method` with the `Database` first."""
 
     async def commit(self, changes: Sequence[Change]) -> None:
@@ -93,7 +89,7 @@ class MemoryStore(_OnSQLite):
     async def __aexit__(self, *exception: object) -> None:
         pass
 
-    async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
+    async def _call[T](self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
         with self._lock:
             return method(self._database, *args)
 
@@ -119,13 +115,13 @@ class _Connection(aiosqlite.Connection):
             self._thread.join()  # It has been told to stop, and must answer before the loop can close.
             raise
 
-    def _in_thread(self, method: Callable[..., T], args: tuple[Any, ...], writes: bool) -> T:
+    def _in_thread[T](self, method: Callable[..., T], args: tuple[Any, ...], writes: bool) -> T:
         if not writes:
             return method(self._database, *args)
         with self._lock:
             return method(self._database, *args)
 
-    def trip(self, method: Callable[..., T], args: tuple[Any, ...], writes: bool) -> Any:
+    def trip[T](self, method: Callable[..., T], args: tuple[Any, ...], writes: bool) -> Any:
         return self._execute(self._in_thread, method, args, writes)  # type: ignore[no-untyped-call]
 
     async def shut(self) -> None:
@@ -187,7 +183,7 @@ class SQLiteStore(_OnSQLite):
 
         return explain(self.path, error)
 
-    async def _call(self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
+    async def _call[T](self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:
         if self._connection is None:
             raise StoreError(
                 f"The store {str(self.path)!r} is not open. Use it inside `async with SQLiteStore(...) as store:`."

@@ -1,7 +1,5 @@
 """Opening a store's file safely, and taking turns to write it."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import fcntl

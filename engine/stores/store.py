@@ -5,14 +5,12 @@ and a position is written once. That is all the locking there is: to take a run 
 whoever had it before can commit nothing more.
 """
 
-from __future__ import annotations
-
 import threading
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Self, get_args
 
 from ..blocking import block_on
 from ..errors import BadInput, NotFound, RunBusy
@@ -27,12 +25,11 @@ if TYPE_CHECKING:
     from ..reading import Reading
     from ..run import Run
 
-T = TypeVar("T")
 
 MAX_PAGE = 10_000
 
 
-class Page(list[T]):
+class Page[T](list[T]):
     """Part of a listing. Pass `next` as `cursor=` for the following page; it is None on the last."""
 
     next: str | None = None

@@ -7,11 +7,8 @@ words within one clause. English matches whole words; Chinese has no spaces, so 
 import re
 import unicodedata
 from importlib.resources import files
-from typing import TypeVar
 
 import msgspec
-
-T = TypeVar("T")
 
 HAN = re.compile(r"[\u4e00-\u9fff]")
 _OTHER_WORD = re.compile(r"[^\W\d_\u4e00-\u9fff]+")
@@ -61,7 +58,7 @@ def _to_pattern(phrase: str) -> str:
     return "[^,.;!?。]{0,30}?".join(parts)
 
 
-def load(name: str, shape: type[T]) -> T:
+def load[T](name: str, shape: type[T]) -> T:
     """Read a bundled TOML file into `shape`, compiling its `Phrases` fields."""
     content = (files(__package__) / "data" / name).read_bytes()
     return msgspec.toml.decode(content, type=shape, dec_hook=lambda kind, source: kind(source))

@@ -1,7 +1,5 @@
 """One file's `StateGraph`. A node with a problem is still added, with an empty body, so that its edges are checked."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Every key of a graph file. The loader checks files against these forms, and the JSON Schema is made from them."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Any
 

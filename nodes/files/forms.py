@@ -3,8 +3,6 @@
 `check` gives what it could keep, so that later checks still find their problems: a value that was refused becomes BAD.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,7 +12,7 @@ from fanin.tracing.names import closest, nearest
 from ..operands import kind
 from .problems import Source, Where
 
-BAD: Any = object()
+BAD: Any = sentinel("BAD")
 
 Definitions = dict[str, Any]
 

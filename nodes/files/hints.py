@@ -1,7 +1,5 @@
 """From a file's types, such as `list[string] | null`, to Python's type hints."""
 
-from __future__ import annotations
-
 import ast
 import operator
 from collections.abc import Iterable, Mapping

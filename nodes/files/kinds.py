@@ -1,7 +1,5 @@
 """From a node's definition to the ready-made node of its type."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """`load`: read a file and the files that it names, each once, and then build them from the innermost out."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace

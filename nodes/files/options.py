@@ -1,7 +1,5 @@
 """The keys that every node may have, as the options of `add_node`."""
 
-from __future__ import annotations
-
 import dataclasses
 from typing import Any
 

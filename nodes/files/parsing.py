@@ -4,8 +4,6 @@ Both formats become one stream of tokens, so that the limits and the rule agains
 and hold before anything large has been built.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Iterable, Iterator
@@ -20,7 +18,7 @@ MAX_VALUES = 100_000
 MAX_ANCHORED_VALUES = 1_000_000
 MAX_DEPTH = 40
 
-UNREADABLE: Any = object()
+UNREADABLE: Any = sentinel("UNREADABLE")
 
 _TOO_LARGE = f"The file is too large: over {MAX_VALUES:,} values or 1 MB, counting aliases."
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')

@@ -1,7 +1,5 @@
 """What is wrong with a file, and where."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path

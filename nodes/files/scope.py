@@ -1,13 +1,11 @@
 """What a file's names stand for. Nothing is imported or started by name: there is only what the caller handed over."""
 
-from __future__ import annotations
-
 import builtins
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from types import ModuleType
-from typing import Any, TypeVar
+from typing import Any
 
 import fanin
 from fanin import App, Limit, NodeSpec
@@ -20,8 +18,6 @@ from ..model import Model
 from .format import COMPUTED
 from .forms import sound
 from .problems import Source, Where
-
-T = TypeVar("T")
 
 HAND_OVER = "Hand it over with functions= or --functions."
 
@@ -57,7 +53,7 @@ class Scope:
     def classes(self) -> dict[str, type]:
         return {name: cls for name, cls in self.functions.items() if isinstance(cls, type)}
 
-    def find(self, what: str, name: str, known: Mapping[str, T], where: Where, how: str) -> T | None:
+    def find[T](self, what: str, name: str, known: Mapping[str, T], where: Where, how: str) -> T | None:
         if name not in known:
             self.source.report(where, f"There is no {what} {name!r}. {nearest(name, known) if known else how}")
         return known.get(name)

@@ -1,7 +1,5 @@
 """A file's state: the fields that it declares, with those that its ready-made nodes write."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
@@ -26,7 +24,7 @@ _WRITTEN: dict[str, dict[str, Any]] = {
     "check": dict(zip(CHECK_FIELDS, (bool, bool, list[str], list[str]), strict=True)),
     "write": dict(zip(WRITE_FIELDS, (str, Status, str | None), strict=True)),
 }
-_UNTYPED: Any = object()
+_UNTYPED: Any = sentinel("_UNTYPED")
 
 
 def demands_of(source: Source) -> Demands:

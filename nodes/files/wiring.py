@@ -1,7 +1,5 @@
 """A file's edges: those that it names, and those from a node with no `next` to the one listed after it."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Callable
 from typing import Any

@@ -102,7 +102,7 @@ def test_a_reducer_must_fit_its_field():
 
 
 async def test_targets_are_read_from_return_types():
-    def route(state: "NotImported") -> "list[Literal['b']] | Literal['__end__']":  # noqa: F821
+    def route(state: "NotImported") -> "list[Literal['b']] | Literal['__end__']":  # noqa: F821, UP037
         return ["b"]
 
     async def hop(extra, state) -> Command[Literal["c"]]:

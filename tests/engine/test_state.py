@@ -129,7 +129,7 @@ async def test_a_bad_input_is_refused(schema, given):
 
 class Tree(TypedDict):
     name: str
-    children: NotRequired[list["Tree"]]
+    children: NotRequired[list["Tree"]]  # noqa: UP037 (users still write this)
 
 
 @pytest.mark.parametrize(

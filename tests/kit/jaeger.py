@@ -57,7 +57,7 @@ class Span:
     logs: list[dict[str, object]]
 
     @classmethod
-    def parse(cls, span: dict) -> "Span":
+    def parse(cls, span: dict) -> Span:
         def related(relation):
             return [reference["spanID"] for reference in span["references"] if reference["refType"] == relation]
 

@@ -11,9 +11,6 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
-
-T = TypeVar("T")
 
 HOME = Path(__file__).resolve().parents[2] / ".services"
 
@@ -54,7 +51,7 @@ def free_ports(count: int, kind: socket.SocketKind = socket.SOCK_STREAM) -> list
         return [held.getsockname()[1] for held in sockets]
 
 
-def eventually(probe: Callable[[], T | None], what: str, timeout: float = 30) -> T:
+def eventually[T](probe: Callable[[], T | None], what: str, timeout: float = 30) -> T:
     """Poll until `probe` returns something true. An `OSError`, such as a refused connection, means not yet."""
     deadline = time.monotonic() + timeout
     while True:

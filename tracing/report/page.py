@@ -4,8 +4,6 @@ The run travels as JSON, and the script only ever puts it on the page as text. V
 browser would round large numbers.
 """
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import html

@@ -4,8 +4,6 @@ Each value is masked alone, and the record around it is not: a secret field that
 the run's status. Step ids and node names come from the graph, not from its data, and stay as they are.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property

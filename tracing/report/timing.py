@@ -3,8 +3,6 @@
 Steps form a tree. An item is a part of its node's step, and a step in a subgraph is a part of the subgraph's step.
 """
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections import defaultdict

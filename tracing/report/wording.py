@@ -1,7 +1,5 @@
 """How facts are put into words, the same in the terminal and on the page."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 from datetime import datetime
