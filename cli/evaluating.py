@@ -10,11 +10,14 @@ import typer
 from rich.console import Console
 
 from fanin.tracing.report import wording
+lazy from fanin.evals import Grader, JUnit
+lazy from fanin.evals.results import CaseResult
 
 from .errors import CommandError
 from .loading import Deps, Functions, Graph, Servers, open_deps_maker, open_functions, open_graph
 from .options import Concurrency, Json, SendWrites, Timeout
 from .printing import print_line, print_table
+lazy from .batches import Batch, print_differences, run_batch
 
 if TYPE_CHECKING:
     from fanin.evals.report import Report
@@ -66,11 +69,6 @@ def evaluate(
     Each case gets a store in memory, and deps of its own. The exit status is 1 if a case fails or a threshold is
     missed, and 2 if nothing could be graded. With --min pass_rate=N, that threshold says how many cases may fail.
     """
-    from fanin.evals import Grader, JUnit
-    from fanin.evals.results import CaseResult
-
-    from .batches import Batch, run_batch
-
     least, most = _thresholds(minimum, "--min"), _thresholds(maximum, "--max")
     if junit is not None:
         _make_room(junit, cases)
@@ -146,8 +144,6 @@ def _writing(junit: Path) -> Iterator[None]:
 
 
 def _print_report(console: Console, report: Report) -> None:
-    from .batches import print_differences
-
     for result in report.failures:
         print_differences(console, f"{result.case_id} ({result.file}:{result.line})", result.differences)
     if unlisted := report.failed - len(report.failures):

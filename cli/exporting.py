@@ -6,8 +6,10 @@ from enum import StrEnum
 from typing import Annotated, Any
 
 import typer
+lazy import yaml
 
 from fanin import Store
+lazy from fanin.evals import export_case
 
 from .database import DEFAULT_DB, with_store
 from .options import Db, Json, RunId
@@ -34,7 +36,6 @@ def export(
     as_json: Json = False,
 ) -> None:
     """Print a stored run as a case for `fanin eval`. It expects just what happened: correct what was wrong."""
-    from fanin.evals import export_case
 
     async def exported(store: Store) -> tuple[dict[str, Any], dict[str, Any]]:
         whole = await export_case(store, run, tool_results=tool_results, masked=False)
@@ -51,8 +52,6 @@ def export(
 
 
 def _yaml(case: dict[str, Any]) -> str:
-    import yaml
-
     class Dumper(yaml.SafeDumper):
         def ignore_aliases(self, data: Any) -> bool:
             return True

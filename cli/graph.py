@@ -12,6 +12,8 @@ import typer
 from fanin import App, GraphError
 from fanin.shaping import shape_of
 from fanin.tracing.shape import GraphShape
+lazy from fanin.tracing.drawing import svg
+lazy from fanin.tracing.mermaid import mermaid
 
 from .loading import Functions, Graph, Servers, open_graph
 from .options import Json
@@ -60,9 +62,6 @@ def graph(
     as_json: Json = False,
 ) -> None:
     """Draw a graph as Mermaid or SVG, or give its nodes and edges as JSON. No node runs."""
-    from fanin.tracing.drawing import svg
-    from fanin.tracing.mermaid import mermaid
-
     if as_json and form:
         raise typer.BadParameter("Give --format or --json, not both.")
     with redirect_stdout(sys.stderr):  # The user's module may print.

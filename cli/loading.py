@@ -16,6 +16,10 @@ import typer
 
 from fanin import App, FaninError, StateGraph
 from fanin.tracing.names import nearest
+lazy from fanin import nodes
+lazy from fanin.evals.playing import fresh_deps
+lazy from fanin.nodes import load
+lazy from fanin.nodes.files import functions_of
 
 from .errors import CommandError
 
@@ -57,8 +61,6 @@ async def open_graph(
         for server in servers.values():
             stack.push_async_callback(server.aclose)
         if _is_file(graph):
-            from fanin.nodes import load
-
             yield load(graph, functions=open_functions(functions or ()), servers=servers).compile()
         elif functions or mcp:
             raise CommandError(f"--functions and --mcp are for a graph file, and {graph!r} is Python.")
@@ -71,8 +73,6 @@ async def open_deps(reference: str | None) -> AsyncIterator[Any]:
     if reference is None:
         yield None
         return
-    from fanin.evals.playing import fresh_deps
-
     found = _attribute(reference)
     async with fresh_deps(found if _makes_deps(found) else lambda: found) as deps:
         yield deps
@@ -111,8 +111,6 @@ def _compiled(reference: str) -> App[Any]:
 
 
 def open_functions(references: Sequence[str]) -> dict[str, Any]:
-    from fanin.nodes.files import functions_of
-
     functions: dict[str, Any] = {}
     for reference in references:
         if ":" not in reference or reference.endswith(".py"):
@@ -128,8 +126,6 @@ def open_functions(references: Sequence[str]) -> dict[str, Any]:
 def _servers(options: Sequence[str]) -> dict[str, MCPServer]:
     servers: dict[str, MCPServer] = {}
     for option in options:
-        from fanin import nodes
-
         name, _, target = option.partition("=")
         if not name or not target.strip() or name in servers:
             raise CommandError("--mcp takes NAME=COMMAND or NAME=URL, and each NAME once.")

@@ -3,12 +3,14 @@
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
+lazy from importlib.metadata import version
 
 import typer
 
 from . import copying, evaluating, exporting, graph, prune, questions, report, running, runs, shadowing, show, stats
 from .errors import Commands
 from .worker import worker
+lazy from .demo import run_demo
 
 app = typer.Typer(cls=Commands, add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
 
@@ -28,8 +30,6 @@ class DeskCall(StrEnum):
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
         typer.echo(f"fanin {version('fanin')}")
         raise typer.Exit
 
@@ -75,8 +75,6 @@ def demo(
 
     Try "I cannot log in", "Please refund order O-2001" or "收不到验证码". "Please refund order O-2002" needs a person.
     """
-    from .demo import run_demo
-
     run_demo(
         text,
         customer=customer,

@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+lazy from fanin.tracing.report.page import page
+
 from .database import DEFAULT_DB, with_store
 from .options import Db, Json, RunId
 from .printing import print_json, print_line, write_output
@@ -24,8 +26,6 @@ def report(
 
     It has the graph with the path taken, and a timeline with the critical path. Secrets are masked.
     """
-    from fanin.tracing.report.page import page
-
     run = shown(with_store(db, lambda store: read_run(store, run_id)))
     write_output(output, page(run), db)
     if as_json:

@@ -6,11 +6,13 @@ import typer
 from rich.console import Console
 
 from fanin.tracing.records import jsonable
+lazy from fanin.evals import shadowing
 
 from .database import DEFAULT_DB, open_store
 from .loading import Deps, Functions, Graph, Servers, open_deps_maker, open_graph
 from .options import Concurrency, Db, Json, SendWrites, Timeout
 from .printing import print_line
+lazy from .batches import Batch, print_differences, run_batch
 
 
 def shadow(
@@ -40,10 +42,6 @@ def shadow(
     Recorded tool calls are replayed, new ones are refused, and write nodes send nothing. All other node code runs for
     real. The store is only read. The exit status is 1 if a run differs, and 2 if nothing could be compared.
     """
-    from fanin.evals import shadowing
-
-    from .batches import Batch, print_differences, run_batch
-
     models = "Model answers are replayed" if recorded_models else "Models are asked afresh"
     refused = "new ones refused" + (f" but for {', '.join(allow)}" if allow else "")
     what_runs = f"Tool calls are replayed, and {refused}. {models}. All other code runs for real."

@@ -6,6 +6,10 @@ import signal
 from typing import Annotated, Any
 
 import typer
+lazy import anyio
+lazy from temporalio.client import Client
+
+lazy from fanin import tracing
 
 from .errors import CommandError
 from .loading import Deps, Functions, Graph, Servers, open_deps, open_graph
@@ -41,7 +45,6 @@ def worker(
     deps: Deps = None,
 ) -> None:
     """Serve a graph's runs on Temporal, until Ctrl-C or SIGTERM. TEMPORAL_API_KEY, if set, is sent over TLS."""
-    import anyio
 
     async def serve() -> None:
         async with open_graph(graph, functions, mcp) as app, open_deps(deps) as handed:
@@ -66,15 +69,11 @@ def worker(
     except ModuleNotFoundError as error:
         raise CommandError(str(error)) from None
     if otlp:
-        from fanin import tracing
-
         tracing.configure(service_name="fanin-worker")
     asyncio.run(serve())
 
 
 async def _connect(address: str, namespace: str) -> Any:
-    from temporalio.client import Client
-
     key = os.environ.get("TEMPORAL_API_KEY") or None
     try:
         return await Client.connect(address, namespace=namespace, api_key=key, tls=key is not None)

@@ -21,6 +21,8 @@ from .run import Run
 from .shaping import shape_of
 from .stores.rows import checked_name
 from .stream import Stream
+lazy from .tracing.drawing import svg
+lazy from .tracing.mermaid import mermaid
 
 if TYPE_CHECKING:
     from opentelemetry.metrics import MeterProvider
@@ -183,13 +185,9 @@ class App[State]:
 
     def mermaid(self) -> str:
         """The graph as a Mermaid flowchart."""
-        from .tracing.mermaid import mermaid
-
         return mermaid(shape_of(self.plan))
 
     def _repr_svg_(self) -> str:
-        from .tracing.drawing import svg
-
         return svg(shape_of(self.plan))
 
     async def get(self, run_id: str) -> Run[State]:

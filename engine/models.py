@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cached_property
 from typing import Any, NoReturn, get_origin
 
+lazy import pydantic
+
 from . import hints
 from .errors import BadWrite, ChangedInPlace, GraphError
 from .frozen import CONTAINERS, Watched, changed, freeze, replacement, thaw
@@ -259,8 +261,6 @@ class PydanticSchema(ClassSchema):
     validates = True
 
     def __init__(self, cls: Any) -> None:
-        import pydantic
-
         if tuple(map(int, pydantic.VERSION.split(".")[:2])) < (2, 11):
             raise GraphError([f"A pydantic schema needs pydantic 2.11 or later, and this is {pydantic.VERSION}."])
         if not cls.__pydantic_complete__:

@@ -6,6 +6,9 @@ import time
 from collections.abc import Awaitable, Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
+lazy from email.utils import mktime_tz, parsedate_tz
+
+lazy import tenacity
 
 from .errors import UNCATCHABLE, LoopLimit, QuestionExpired, Retryable
 from .quantities import Seconds, is_count, is_duration, seconds
@@ -90,8 +93,6 @@ class Retry:
         wait: Callable[[BaseException, float], Awaitable[None]],
     ) -> T:
         """Go on from a first attempt that raised `failure`. Tenacity costs several steps, so success never meets it."""
-        import tenacity
-
         first = True
 
         def give_up(_: object) -> None:
@@ -130,7 +131,5 @@ def _retry_after(error: BaseException) -> float:
     try:
         return max(0.0, float(text))
     except ValueError:
-        from email.utils import mktime_tz, parsedate_tz
-
         moment = parsedate_tz(text)
         return max(0.0, mktime_tz(moment) - time.time()) if moment else 0.0

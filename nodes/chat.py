@@ -10,6 +10,9 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, TypedDict
 
 from opentelemetry import trace
+lazy import httpx2
+lazy import openai
+lazy from openai.types.chat import ChatCompletionChunk
 
 from fanin import Context, Retryable
 from fanin.tracing.records import jsonable
@@ -108,9 +111,6 @@ async def _send(ctx: Context, model: Model, name: str, request: dict[str, Any]) 
 
 
 async def _stream(ctx: Context, client: AsyncOpenAI, name: str, request: dict[str, Any], arrived: _Arrived) -> None:
-    import httpx2
-    import openai
-
     # As extra_body, the request is sent as it is: the SDK takes milliseconds to walk a long list of messages.
     async with await client.chat.completions.create(model=name, messages=[], stream=True, extra_body=request) as stream:
         form = stream.response.headers.get("Content-Type", "").partition(";")[0].strip().lower()
@@ -135,8 +135,6 @@ async def _stream(ctx: Context, client: AsyncOpenAI, name: str, request: dict[st
 
 def _as_chunk(completion: dict[str, Any]) -> Any:
     """The reply of a server that ignores `stream`, as a stream's only chunk."""
-    from openai.types.chat import ChatCompletionChunk
-
     match completion:
         case {"choices": [{"message": dict(message)} as choice, *_]}:
             calls = [{**call, "index": place} for place, call in enumerate(message.get("tool_calls") or ())]

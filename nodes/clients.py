@@ -15,6 +15,8 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import anyio
+lazy import httpx2
+lazy import openai
 
 if TYPE_CHECKING:
     from openai import AsyncOpenAI
@@ -88,8 +90,6 @@ class Clients:
 
 
 def _open(endpoint: Endpoint) -> AsyncOpenAI:
-    import openai
-
     headers: dict[str, Any] = {}
     if endpoint.foreign:  # The SDK sends what the environment has to any address.
         custom = [line.partition(":")[0].strip() for line in os.environ.get("OPENAI_CUSTOM_HEADERS", "").splitlines()]
@@ -109,8 +109,6 @@ def _open(endpoint: Endpoint) -> AsyncOpenAI:
 @functools.cache
 def _trust() -> ssl.SSLContext:
     """Reading the certificates costs far more than the rest of a client."""
-    import httpx2
-
     return httpx2.create_ssl_context()
 
 

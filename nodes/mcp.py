@@ -7,7 +7,7 @@ import threading
 import weakref
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 from urllib.parse import urlsplit
 
 import anyio
@@ -16,10 +16,8 @@ from fanin import BadInput, FaninError, Retryable
 from fanin.tracing.records import jsonable
 
 from .extras import require
-
-if TYPE_CHECKING:
-    from .mcp_link import Link
-    from .mcp_session import Session
+lazy from .mcp_link import Link
+lazy from .mcp_session import Session
 
 
 class ToolError(FaninError):
@@ -109,8 +107,6 @@ class MCPServer:
         await self.aclose()
 
     async def _use[T](self, work: Callable[[Session], Awaitable[T]]) -> T:
-        from .mcp_link import Link
-
         with self._lock:
             if self._link is None or not self._link.alive:  # A fork does not copy the thread.
                 self._link = Link(self._address)

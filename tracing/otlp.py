@@ -14,15 +14,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from functools import partial
 
 from opentelemetry import context, trace
+lazy from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
+lazy from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpExporter
+lazy from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
+lazy from opentelemetry.sdk.trace import Event, ReadableSpan, SpanProcessor, TracerProvider
+lazy from opentelemetry.sdk.trace.export import SpanExporter, SpanExportResult
 
 from .errors import FaninError
-
-if TYPE_CHECKING:
-    from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor, TracerProvider
-    from opentelemetry.sdk.trace.export import SpanExporter
 
 logger = logging.getLogger("fanin.tracing")
 
@@ -139,9 +140,6 @@ def _without_password(url: str) -> str:
 
 def _provider(service_name: str | None) -> TracerProvider:
     """The host's provider if it has set one, else a new one."""
-    from opentelemetry.sdk.resources import SERVICE_NAME, OTELResourceDetector, Resource
-    from opentelemetry.sdk.trace import TracerProvider
-
     if OTELResourceDetector().detect().attributes.get(SERVICE_NAME):
         service_name = None
     current = trace.get_tracer_provider()
@@ -159,18 +157,10 @@ def _provider(service_name: str | None) -> TracerProvider:
 
 def _exporter_factory(protocol: str, endpoint: str) -> Callable[[], SpanExporter]:
     # The exporters read headers, certificates, compression and their timeout from the environment themselves.
-    if protocol == "grpc":
-        from opentelemetry.exporter.otlp.proto.grpc.trace_exporter import OTLPSpanExporter as GrpcExporter
-
-        return lambda: GrpcExporter(endpoint)
-    from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter as HttpExporter
-
-    return lambda: HttpExporter(endpoint)
+    return partial(GrpcExporter if protocol == "grpc" else HttpExporter, endpoint)
 
 
 def _processor(sender: _Sender) -> SpanProcessor:
-    from opentelemetry.sdk.trace import SpanProcessor
-
     class Processor(SpanProcessor):
         def on_end(self, span: ReadableSpan) -> None:
             if span.context is not None and span.context.trace_flags.sampled:
@@ -191,7 +181,6 @@ def _encodable(span: ReadableSpan) -> ReadableSpan:
     description, events = span.status.description or "", span.events
     if not _SURROGATE.search("".join([span.name, description, *(event.name for event in events)])):
         return span
-    from opentelemetry.sdk.trace import Event, ReadableSpan
 
     def mended(text: str) -> str:
         return _SURROGATE.sub("\N{REPLACEMENT CHARACTER}", text)
@@ -325,8 +314,6 @@ class _Sender:
             return [self._queue.popleft() for _ in range(min(len(self._queue), self._batch_size))]
 
     def _send(self, batch: list[ReadableSpan]) -> bool:
-        from opentelemetry.sdk.trace.export import SpanExportResult
-
         try:
             self._exporter = self._exporter or self._connect()
             return self._exporter.export([_encodable(span) for span in batch]) is SpanExportResult.SUCCESS

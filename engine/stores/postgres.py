@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Awaitable, Callable, Collection, Sequence
 from importlib.util import find_spec
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 from ..errors import BadInput, StoreError
 from ..quantities import Seconds, is_duration, seconds
@@ -18,10 +18,8 @@ from .postgres_loop import LoopThread
 from .postgres_url import Address
 from .rows import Change, Query, StoredRun, StoredThread
 from .store import Store, built_on, busy
-
-if TYPE_CHECKING:
-    from .postgres_copy import Copied
-    from .postgres_link import Link
+lazy from .postgres_copy import Copied, copy
+lazy from .postgres_link import Link
 
 
 class PostgresStore(Store):
@@ -61,8 +59,6 @@ class PostgresStore(Store):
             raise StoreError(f"The store {self._address} is already open.")
         if find_spec("asyncpg") is None:
             raise StoreError("PostgresStore needs asyncpg. Install it with: pip install 'fanin[postgres]'")
-        from .postgres_link import Link
-
         thread, link = LoopThread(), Link(self._address, *self._patience)
         try:
             await thread.submit(link.open, self._create)
@@ -84,8 +80,6 @@ class PostgresStore(Store):
 
     async def copy_from(self, path: str | os.PathLike[str]) -> Copied:
         """Add the runs, threads and write keys of a SQLite store. It changes no run, and may be repeated."""
-        from .postgres_copy import copy
-
         return await copy(path, self._write)
 
     async def commit(self, changes: Sequence[Change]) -> None:

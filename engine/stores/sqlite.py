@@ -20,6 +20,7 @@ from .commits import committer_of
 from .rows import Change, Query, StoredRun, StoredThread
 from .sql import Database
 from .store import Store
+lazy from .sqlite_file import explain, open_file
 
 # SQLite quotes a damaged schema in its message, which sqlite3 then cannot decode.
 _TROUBLE = (sqlite3.Error, OSError, UnicodeDecodeError)
@@ -103,8 +104,6 @@ class _Connection(aiosqlite.Connection):
         self._thread.daemon = True  # Or a program that ends without closing its store would hang.
 
     def _open(self) -> sqlite3.Connection:
-        from .sqlite_file import open_file
-
         self._database, self._lock, self._owner = open_file(self._path)
         return self._database.connection
 
@@ -179,8 +178,6 @@ class SQLiteStore(_OnSQLite):
             closing.result()
 
     def _explained(self, error: Exception) -> StoreError:
-        from .sqlite_file import explain
-
         return explain(self.path, error)
 
     async def _call[T](self, method: Callable[..., T], *args: Any, writes: bool = False) -> T:

@@ -19,6 +19,8 @@ from ..tracing.names import nearest
 from ..tracing.records import Question, RunInfo, RunStatus
 from ..tracing.shape import Shape
 from .rows import Change, Query, StoredRun, StoredThread, checked_name
+lazy from ..archive import read
+lazy from .codec import Codec
 
 if TYPE_CHECKING:
     from ..lifecycle import LiveRun
@@ -158,9 +160,6 @@ class Store(ABC):
         return count
 
     async def _read(self, run_id: str) -> Reading:
-        from ..archive import read
-        from .codec import Codec
-
         return await read(self, checked_name("run_id", run_id), None, Codec(None), {})
 
     async def _page(self, query: Query, limit: int, cursor: str | None) -> Page[RunInfo]:
