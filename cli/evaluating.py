@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 from rich.console import Console
 
 from fanin.tracing.report import wording
 lazy from fanin.evals import Grader, JUnit
+lazy from fanin.evals.report import Report
 lazy from fanin.evals.results import CaseResult
 
 from .errors import CommandError
@@ -18,9 +19,6 @@ from .loading import Deps, Functions, Graph, Servers, open_deps_maker, open_func
 from .options import Concurrency, Json, SendWrites, Timeout
 from .printing import print_line, print_table
 lazy from .batches import Batch, print_differences, run_batch
-
-if TYPE_CHECKING:
-    from fanin.evals.report import Report
 
 _COUNTED = {
     "routing_accuracy": "decisions",

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager, nullcontext
 from pathlib import Path
 from types import ModuleType
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -18,13 +18,10 @@ from fanin import App, FaninError, StateGraph
 from fanin.tracing.names import nearest
 lazy from fanin import nodes
 lazy from fanin.evals.playing import fresh_deps
-lazy from fanin.nodes import load
+lazy from fanin.nodes import MCPServer, load
 lazy from fanin.nodes.files import functions_of
 
 from .errors import CommandError
-
-if TYPE_CHECKING:
-    from fanin.nodes import MCPServer
 
 Graph = Annotated[
     str, typer.Argument(metavar="GRAPH", help="A JSON or YAML file, or module:attribute.", show_default=False)

@@ -6,7 +6,7 @@ import dataclasses
 import os
 from collections.abc import AsyncGenerator, Iterator, Sequence
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from fanin import App, BadInput, BadWrite, Conflict, MergeError, Run, RunFailed, hints, starting
 from fanin.events import Emitted, StepEnded
@@ -34,9 +34,7 @@ from .types import (
     Unsupported,
     refuse,
 )
-
-if TYPE_CHECKING:
-    from .builder import StateGraph
+lazy from .builder import StateGraph
 
 Config = RunnableConfig | None
 

@@ -5,7 +5,10 @@ import contextlib
 import os
 import time
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+lazy from opentelemetry.metrics import MeterProvider
+lazy from opentelemetry.trace import TracerProvider
 
 from . import starting
 from .archive import Archive
@@ -21,14 +24,9 @@ from .run import Run
 from .shaping import shape_of
 from .stores.rows import checked_name
 from .stream import Stream
+lazy from .stores.store import Store
 lazy from .tracing.drawing import svg
 lazy from .tracing.mermaid import mermaid
-
-if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
-    from opentelemetry.trace import TracerProvider
-
-    from .stores.store import Store
 
 
 class App[State]:

@@ -3,7 +3,7 @@
 import asyncio
 import logging
 from collections.abc import Awaitable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import trace
 
@@ -19,9 +19,7 @@ from .tracing.errors import describe
 from .tracing.events import StepRetrying
 from .tracing.records import Retried
 from .workers import outlast
-
-if TYPE_CHECKING:
-    from .execution import Execution
+lazy from .execution import Execution
 
 logger = logging.getLogger("fanin")
 

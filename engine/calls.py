@@ -9,7 +9,7 @@ import functools
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterator
 from time import perf_counter, time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .deadline import Deadline
 from .errors import BadWrite, KeyReused, StoreError
@@ -20,10 +20,8 @@ from .stores.rows import Intention, Settlement, checked_name
 from .threads import in_thread
 from .tracing.errors import describe, printable
 from .tracing.records import Intent, ToolCall, WriteStatus
-
-if TYPE_CHECKING:
-    from .context import Context
-    from .recorder import Recorder
+lazy from .context import Context
+lazy from .recorder import Recorder
 
 
 class _Call:

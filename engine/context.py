@@ -10,7 +10,7 @@ import hashlib
 import math
 from collections import Counter
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import calls, questions, renaming
 from .deadline import Deadline
@@ -26,9 +26,7 @@ from .tracing.errors import describe
 from .tracing.events import Emitted
 from .tracing.names import listed
 from .tracing.records import Intent, Usage, WriteStatus
-
-if TYPE_CHECKING:
-    from .execution import Execution
+lazy from .execution import Execution
 
 
 class Context[Deps = Any]:

@@ -27,12 +27,10 @@ FaninError
 """
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from .tracing.errors import FaninError as FaninError
-
-if TYPE_CHECKING:
-    from .run import Run
+lazy from .run import Run
 
 
 class GraphError(FaninError):

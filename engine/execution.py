@@ -10,7 +10,7 @@ import inspect
 from collections.abc import Awaitable, Callable, Hashable, Iterable, Mapping, Sequence, Set
 from itertools import islice
 from time import perf_counter, time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import history, routing, writes
 from .attempts import attempt, recover
@@ -35,9 +35,7 @@ from .streaming import Hold, Streaming
 from .traced import Traced
 from .tracing.errors import printable
 from .workers import Guests, Workers
-
-if TYPE_CHECKING:
-    from .lifecycle import LiveRun
+lazy from .lifecycle import LiveRun
 
 Perform = Callable[[LiveStep], Awaitable[Sequence[LiveStep]]]
 

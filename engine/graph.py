@@ -1,7 +1,10 @@
 """What the user declares. Nothing is judged here: `compile` reports every problem at once."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, Self, TypedDict, Unpack
+from typing import Any, Self, TypedDict, Unpack
+
+lazy from opentelemetry.metrics import MeterProvider
+lazy from opentelemetry.trace import TracerProvider
 
 from .app import App
 from .compiler import Declared, Targets, compile_plan
@@ -9,12 +12,7 @@ from .limit import Limit
 from .options import Stall, Wait
 from .quantities import Seconds
 from .retry import Retry
-
-if TYPE_CHECKING:
-    from opentelemetry.metrics import MeterProvider
-    from opentelemetry.trace import TracerProvider
-
-    from .stores.store import Store
+lazy from .stores.store import Store
 
 
 class NodeOptions(TypedDict, total=False):

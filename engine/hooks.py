@@ -2,10 +2,9 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
-if TYPE_CHECKING:
-    from .context import Context
+lazy from .context import Context
 
 Proceed = Callable[[], Awaitable[Any]]
 

@@ -5,7 +5,7 @@ import contextlib
 import logging
 from collections.abc import Awaitable, Callable, Coroutine, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from opentelemetry import context as otel
 from opentelemetry.trace import set_span_in_context
@@ -32,12 +32,9 @@ from .tracing.records import Usage
 from .tracing.redaction import Redactor
 from .tracing.spans import Spans, tracer_of
 from .workers import Workers, outlast
-
-if TYPE_CHECKING:
-    from .app import App
-    from .reading import Reading
-    from .recorder import Recorder
-
+lazy from .app import App
+lazy from .reading import Reading
+lazy from .recorder import Recorder
 
 _NO_USAGE = Usage()
 _DONE = Standing("done")

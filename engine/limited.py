@@ -7,13 +7,11 @@ a million items takes its turn there like a run with one.
 import asyncio
 from collections import deque
 from collections.abc import Hashable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .limit import Limit
 from .steps import LiveStep
-
-if TYPE_CHECKING:
-    from .execution import Execution, Perform
+lazy from .execution import Execution, Perform
 
 _Place = tuple[Limit, Hashable]
 

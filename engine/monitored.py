@@ -1,15 +1,12 @@
 """The layer that tells the log and the metrics about each step."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
 
 from .memo import Memo
 from .steps import LiveStep
 from .tracing.logs import StepLog
 from .tracing.metrics import Instruments
-
-if TYPE_CHECKING:
-    from .execution import Perform
+lazy from .execution import Perform
 
 _NOTHING = Memo()
 

@@ -9,7 +9,7 @@ import json
 import sys
 from collections.abc import Mapping
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
@@ -24,10 +24,8 @@ from .stores.rows import MAX_NAME_LENGTH
 from .tracing.errors import printable
 from .tracing.names import listed
 from .tracing.records import jsonable
-
-if TYPE_CHECKING:
-    from .context import Context
-    from .recorder import Recorder
+lazy from .context import Context
+lazy from .recorder import Recorder
 
 NO_DEFAULT: Any = sentinel("NO_DEFAULT")
 NO_ANSWER: Any = sentinel("NO_ANSWER")

@@ -3,15 +3,13 @@
 import asyncio
 from collections.abc import Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .quantities import seconds
 from .races import RacingScheduler
 from .steps import LiveStep, Suspended
 from .workers import insist
-
-if TYPE_CHECKING:
-    from .execution import Execution, Perform
+lazy from .execution import Execution, Perform
 
 
 class Racing:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .errors import BadWrite
 from .failures import brief
@@ -34,9 +34,7 @@ from .tracing.errors import describe
 from .tracing.records import ToolCall
 from .tracing.redaction import Redactor
 from .workers import outlast
-
-if TYPE_CHECKING:
-    from .execution import Execution
+lazy from .execution import Execution
 
 MAX_ENTRY_BYTES = 256 * 2**20
 

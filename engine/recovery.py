@@ -4,16 +4,14 @@ import asyncio
 import logging
 import math
 from time import time
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import starting
 from .errors import FaninError, NotFound, RunBusy, RunFailed, StoreError
 from .lifecycle import LiveRun
 from .run import Run
 from .workers import outlast
-
-if TYPE_CHECKING:
-    from .app import App
+lazy from .app import App
 
 logger = logging.getLogger("fanin")
 

@@ -1,15 +1,13 @@
 """Brings a new scheduler to where an earlier one stood, by telling it how the same steps ended. No node runs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .past import Past
 from .plan import Node, Plan, Route
 from .races import RacingScheduler
 from .steps import LiveStep
-
-if TYPE_CHECKING:
-    from .execution import Execution
+lazy from .execution import Execution
 
 
 class Mismatch(Exception):

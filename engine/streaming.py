@@ -9,16 +9,14 @@ import types
 from collections import deque
 from collections.abc import Coroutine, Generator, Sequence
 from time import perf_counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from .frozen import FrozenDict
 from .steps import LiveStep
 from .tracing.errors import describe
 from .tracing.events import Asked, Event, Routed, StepEnded, StepStarted
-
-if TYPE_CHECKING:
-    from .execution import Perform
-    from .stores.commits import Journal
+lazy from .execution import Perform
+lazy from .stores.commits import Journal
 
 CAPACITY = 256
 

@@ -3,7 +3,7 @@
 import asyncio
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from . import history
 from .errors import BadWrite
@@ -13,9 +13,7 @@ from .reducers import Overwrite, Several
 from .schema import Schema, Values, Writes
 from .steps import PLAIN, LiveStep, Suspended
 from .streaming import Hold
-
-if TYPE_CHECKING:
-    from .execution import Execution
+lazy from .execution import Execution
 
 
 class HandedBack:

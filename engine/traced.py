@@ -1,16 +1,13 @@
 """The layer that gives each step a span, and makes it the current one while the step runs."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from opentelemetry import context as otel
 from opentelemetry.trace import Span, set_span_in_context
 
 from .steps import LiveStep
 from .tracing.spans import Spans
-
-if TYPE_CHECKING:
-    from .execution import Perform
+lazy from .execution import Perform
 
 
 class Traced:

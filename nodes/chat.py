@@ -7,11 +7,12 @@ later attempt that would send the same request gets the reply again, for nothing
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, TypedDict
+from typing import Any, TypedDict
 
 from opentelemetry import trace
 lazy import httpx2
 lazy import openai
+lazy from openai import AsyncOpenAI
 lazy from openai.types.chat import ChatCompletionChunk
 
 from fanin import Context, Retryable
@@ -20,9 +21,6 @@ from fanin.tracing.records import jsonable
 from .clients import clients
 from .model import Model, ModelError
 from .views import seen
-
-if TYPE_CHECKING:
-    from openai import AsyncOpenAI
 
 Message = dict[str, Any]
 

@@ -2,13 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..tracing.records import RunInfo
 from .rows import GraphRow, Query, StoredRun, StoredThread
-
-if TYPE_CHECKING:
-    from .postgres_link import Connection, Link
+lazy from .postgres_link import Connection, Link
 
 _INFO = "id, graph, thread, status, created, updated"
 _OWNED = "coalesce(status = 'running' AND owner <> $1 AND ($2 OR owner = ANY ((SELECT living())::bigint[])), false)"

@@ -1,13 +1,9 @@
 """The tables of a PostgreSQL store, and how replicas that start together create them once."""
 
-from typing import TYPE_CHECKING
-
 from . import postgres_commits, postgres_copy, postgres_removal
 from .postgres_url import Address
 from .sql import APPLICATION_ID
-
-if TYPE_CHECKING:
-    from .postgres_link import Connection
+lazy from .postgres_link import Connection
 
 FORMAT_VERSION = 1
 """Of the tables and the functions together."""

@@ -10,7 +10,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from datetime import datetime
-from typing import TYPE_CHECKING, Any, Self, get_args
+from typing import Any, Self, get_args
 
 from ..blocking import block_on
 from ..errors import BadInput, NotFound, RunBusy
@@ -20,13 +20,10 @@ from ..tracing.records import Question, RunInfo, RunStatus
 from ..tracing.shape import Shape
 from .rows import Change, Query, StoredRun, StoredThread, checked_name
 lazy from ..archive import read
+lazy from ..lifecycle import LiveRun
+lazy from ..reading import Reading
+lazy from ..run import Run
 lazy from .codec import Codec
-
-if TYPE_CHECKING:
-    from ..lifecycle import LiveRun
-    from ..reading import Reading
-    from ..run import Run
-
 
 MAX_PAGE = 10_000
 
