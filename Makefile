@@ -13,7 +13,7 @@ serve: .venv/.service
 	$(BIN)/python -m fanin.examples.service $(ARGS)
 
 test: .venv/.test
-	$(BIN)/pytest $(ARGS)
+	$(BIN)/pytest --numprocesses $(or $(WORKERS),0) $(ARGS)
 
 test-uvloop: .venv/.test
 	$(BIN)/pytest --uvloop $(ARGS)

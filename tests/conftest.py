@@ -18,8 +18,8 @@ def pytest_configure(config):
     if config.getoption("uvloop"):
         import uvloop
 
-        # A policy, and not anyio's option, so that `run_sync` and the loops of other threads follow it too.
-        asyncio.set_event_loop_policy(uvloop.EventLoopPolicy())
+        # Not anyio's option, so that `run_sync` and the loops of other threads follow it too.
+        asyncio.new_event_loop = asyncio.events.new_event_loop = uvloop.new_event_loop
 
 
 @pytest.fixture
