@@ -11,6 +11,7 @@ import os
 import queue
 import threading
 from collections.abc import Callable
+from types import CoroutineType
 from typing import Any
 
 MAX_THREADS = 1024
@@ -36,6 +37,14 @@ class _Job:
     def finish(self, outcome: tuple[Any, BaseException | None]) -> None:
         if not self.future.done():
             self.future.set_result(outcome)
+        else:
+            _drop(outcome)
+
+
+def _drop(outcome: tuple[Any, BaseException | None]) -> None:
+    """A lambda around an async function gives a coroutine, which would warn that it was never awaited."""
+    if isinstance(outcome[0], CoroutineType):
+        outcome[0].close()
 
 
 class _Pool:
@@ -102,6 +111,7 @@ class _Pool:
         with self._lock:
             job.running = False
             if job.left:
+                _drop(outcome)
                 return False
             self._free += 1
         with contextlib.suppress(RuntimeError):  # The loop has closed.
@@ -122,6 +132,8 @@ async def in_thread(fn: Callable[..., Any], *args: Any) -> Any:
         result, error = await job.future
     except BaseException:
         _pool.leave(job)
+        if job.future.done() and not job.future.cancelled():
+            _drop(job.future.result())
         raise
     if error is not None:
         raise error

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import email.utils
+import inspect
 import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -270,3 +271,13 @@ async def test_an_exception_that_is_falsy_fails_a_retried_step_like_any_other():
 
     app = build("S>a,b", nodes={"a": raises(NoProblemsError()), "b": waits}, retry=Retry(initial=0)).compile()
     await failure(app, NoProblemsError)
+
+
+async def test_a_coroutine_that_a_thread_returns_too_late_is_closed():
+    release, coroutine = threading.Event(), asyncio.sleep(0)
+    app = build("S>a", nodes={"a": lambda state: release.wait() and coroutine}, timeout=0.05).compile()
+    await failure(app, TimeoutError)
+    release.set()
+    while coroutine.cr_frame is not None:
+        await asyncio.sleep(0.01)
+    assert inspect.getcoroutinestate(coroutine) == inspect.CORO_CLOSED
