@@ -8,6 +8,8 @@ import msgspec
 
 from fanin import BadInput
 
+MAX_DEPTH = 100
+
 
 class Misfit(ValueError):
     """What a model sent does not fit. The message is written for the model."""
@@ -61,7 +63,12 @@ def json_object(text: str) -> dict[str, Any]:
         raise Misfit(f"it is not valid JSON ({error})") from None
     if not isinstance(value, dict):
         raise Misfit("it is not a JSON object")
-    return value
+    level: list[Any] = [value]
+    for _ in range(MAX_DEPTH):
+        parts = (*(holder.values() if isinstance(holder, dict) else holder) for holder in level)
+        if not (level := [part for part in parts if isinstance(part, dict | list)]):
+            return value
+    raise Misfit(f"it is nested over {MAX_DEPTH} deep")
 
 
 def _as_model(cls: Any, value: Any) -> Any:

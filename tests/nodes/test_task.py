@@ -126,6 +126,13 @@ async def test_an_invalid_answer_is_asked_for_again_with_the_error(llm, reply, e
     assert run.usage.input_tokens == 20
 
 
+@pytest.mark.parametrize("depth", [100, 5000])
+async def test_an_answer_that_is_nested_too_deep_is_asked_for_again(llm, depth):
+    model = llm.will(says(f'{{"a": {"[" * depth}{"]" * depth}}}'), says(f'{{"a": {"[" * 99}{"]" * 99}}}'))
+    await alone(task("p", output_fields={"a": list}, model=model), retry=AT_ONCE).run({})
+    assert "nested over 100 deep" in llm.requests[1]["messages"][-1]["content"]
+
+
 async def test_attempts_bound_the_requests_and_a_resume_asks_anew(llm, store):
     node = task("p", output_fields={"kind": Literal["a"]}, model=llm.will(*[says({"kind": "b"})] * 3))
     app = alone(node, store=store, retry=AT_ONCE)
