@@ -169,7 +169,7 @@ class Execution:
 
         async def learning(step: LiveStep) -> Sequence[LiveStep]:
             for seen in (step.values, *(step.args or ())):
-                if isinstance(seen, dict | frozendict):
+                if isinstance(seen, Mapping):
                     learn(seen)
             try:
                 return await perform(step)

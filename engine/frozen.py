@@ -85,9 +85,6 @@ Under the name of a field with a reducer is its latest list.
 """
 
 
-# The walks below visit every part of a value. They use no comprehension, whose closure would slow each of their calls.
-
-
 def freeze(value: Any, field: str, watched: Watched, depth: int = 0) -> Any:
     """A copy of `value` whose lists, dicts and sets refuse change. The other objects in it are added to `watched`."""
     kind = type(value)
@@ -269,9 +266,9 @@ def _reader(kind: type) -> Callable[[Any], dict[str, Any]] | None:
     if issubclass(kind, _UNCHANGING):
         return None
     slots = [name for base in kind.__mro__ for name in getattr(base, "__slots__", ()) if name[0] != "_"]
-    items = next((base for base in (dict, set, list, deque, tuple) if issubclass(kind, base)), None)
+    items = next((base for base in (dict, frozendict, set, list, deque, tuple) if issubclass(kind, base)), None)
     if slots or items or not kind.__dictoffset__:
-        return partial(_content, slots, list if items in (deque, tuple) else items)
+        return partial(_content, slots, list if items in (deque, tuple) else dict if items is frozendict else items)
     return operator.attrgetter("__dict__")
 
 

@@ -1,13 +1,14 @@
 """Reading type annotations: which values fit one, and which classes and literals it names."""
 
-import contextlib
 import dataclasses
 import sys
 import types
 import typing
+from annotationlib import Format
 from collections import abc
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import Annotated, Any, Literal, NoExtraItems, Protocol, TypeAliasType, Union, get_args, get_origin
+from functools import cache
+from typing import Annotated, Any, Literal, Never, NoExtraItems, Protocol, TypeAliasType, Union, get_args, get_origin
 
 from .frozen import ATOMS, MISSING, FrozenDict, changed
 
@@ -31,17 +32,28 @@ def is_model(hint: Any) -> bool:
     return pydantic is not None and isinstance(hint, type) and issubclass(hint, pydantic.BaseModel)
 
 
-def field_hints(cls: Any) -> dict[str, Any]:
-    """The annotation of each field of a class. Raises NameError if one cannot be resolved."""
+def field_hints(cls: Any, format: Format = Format.VALUE) -> dict[str, Any]:
+    """The annotation of each field of a class. By default, raises NameError if one cannot be resolved."""
     if origin := get_origin(cls):
-        given = dict(zip(origin.__parameters__, get_args(cls), strict=True))
+        given = _bound(origin.__parameters__, get_args(cls))
         return {name: _substituted(hint, given) for name, hint in field_hints(origin).items()}
     if is_model(cls):
         return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
-    hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True)
+    hints = typing.get_type_hints(cls, localns={cls.__name__: cls}, include_extras=True, format=format)
     return (
         {field.name: hints[field.name] for field in dataclasses.fields(cls)} if dataclasses.is_dataclass(cls) else hints
     )
+
+
+def _bound(parameters: Sequence[Any], arguments: Sequence[Any]) -> dict[Any, Any]:
+    """What each type variable stands for. Beside a `*Ts` or a `**P` all are left open, so anything fits them."""
+    if not all(isinstance(parameter, typing.TypeVar) for parameter in parameters):
+        return {}
+    given = dict(zip(parameters, arguments, strict=False))
+    for parameter in parameters[len(arguments) :]:
+        if parameter.has_default():
+            given[parameter] = _substituted(parameter.__default__, given)
+    return given
 
 
 def _substituted(hint: Any, given: dict[Any, Any]) -> Any:
@@ -64,16 +76,20 @@ def unwrap(hint: Any) -> tuple[Any, list[Any]]:
         elif isinstance(hint, typing.NewType):
             hint = hint.__supertype__
         elif isinstance(alias := origin or hint, TypeAliasType):
-            # An alias that wraps its own argument, as in `type A[T] = T | A[list[T]]`, would never end.
-            arguments = get_args(hint) if str(hint).count("[") < 20 else ()
-            hint = _substituted(alias.__value__, dict(zip(alias.__type_params__, arguments, strict=False)))
+            hint = _substituted(alias.__value__, _bound(alias.__type_params__, get_args(hint)))
         else:
             return hint, metadata
 
 
 def options(hint: Any) -> tuple[Any, ...]:
     """The members of a union, or else the hint itself."""
-    return get_args(hint) if get_origin(hint) is Union else (hint,)
+    if get_origin(hint) is not Union:
+        return (hint,)
+    members: list[Any] = []
+    for member in get_args(hint):
+        inner, metadata = unwrap(member)
+        members += options(inner) if get_origin(inner) is Union and not metadata else [member]
+    return tuple(members)
 
 
 def show(hint: Any) -> str:
@@ -82,72 +98,90 @@ def show(hint: Any) -> str:
 
 def literals(hint: Any) -> list[Any]:
     """The values of every `Literal` inside `hint`, but for those in a mapping, which are writes."""
-    return [*get_args(part) for part, _ in _parts([hint], _choices) if get_origin(part) is Literal]
+    values = (*get_args(part) for part in _parts([hint], _choices) if get_origin(part) is Literal)
+    return [value for value in values if not isinstance(value, TypeAliasType)]
 
 
 def classes(hints: Iterable[Any]) -> set[type]:
     """Every class that `hints` name, also through the fields of those classes."""
-    return {cls for hint, _ in _parts(hints, _contents) if isinstance(cls := get_origin(hint) or hint, type)}
+    return {part for part in _parts(hints, _contents) if isinstance(part, type)}
 
 
 def marked(hint: Any, marker: type) -> bool:
     """Whether `hint`, or any part of it, has `marker` or an instance of it in an `Annotated`."""
-    found = (*metadata for _, metadata in _parts([hint], _contents))
+    found = (*part.__metadata__ for part in _parts([hint], _contents) if get_origin(part) is Annotated)
     return any(item is marker or isinstance(item, marker) for item in found)
 
 
-def _parts(hints: Iterable[Any], inside: Callable[[Any], Sequence[Any]]) -> Iterator[tuple[Any, list[Any]]]:
-    seen: dict[object, Any] = {}
+def _parts(hints: Iterable[Any], inside: Callable[[Any], Sequence[Any]]) -> Iterator[Any]:
+    """Each once, as written: with no type variable filled in, even an alias that contains itself has few."""
+    seen: dict[int, Any] = {}
     pending = list(hints)[::-1]
     while pending:
-        written = pending.pop()
-        hint, metadata = unwrap(written)
-        yield hint, metadata
-        if (key := _identity(written)) not in seen:
-            seen[key] = written
+        if id(hint := pending.pop()) not in seen:
+            seen[id(hint)] = hint
+            yield hint
             pending += inside(hint)[::-1]
 
 
-def _identity(hint: Any) -> object:
-    """The same each time that a recursive alias comes round, though its arguments are filled in afresh."""
-    origin = get_origin(hint)
-    return (origin, *map(id, get_args(hint))) if isinstance(origin, TypeAliasType) else id(hint)
+def _written_in(hint: Any) -> Sequence[Any]:
+    origin, args = get_origin(hint), get_args(hint)
+    if origin is Annotated:
+        return args[:1]
+    if origin is Literal:
+        return [arg if isinstance(arg, TypeAliasType) else type(arg) for arg in args]
+    if isinstance(hint, TypeAliasType):
+        return [hint.__value__]
+    if isinstance(hint, typing.NewType):
+        return [hint.__supertype__]
+    if isinstance(hint, typing.TypeVar):
+        return [hint.__default__]
+    return () if origin is None else (*args, origin)
 
 
 def _choices(hint: Any) -> Sequence[Any]:
     cls = get_origin(hint)
-    return () if cls is Literal or (isinstance(cls, type) and issubclass(cls, abc.Mapping)) else get_args(hint)
+    return () if isinstance(cls, type) and issubclass(cls, abc.Mapping) else _written_in(hint)
 
 
 def _contents(hint: Any) -> Sequence[Any]:
-    cls = get_origin(hint)
-    if cls is Literal:
-        return [*map(type, get_args(hint))]
-    if cls is not None:
-        return [*get_args(hint), cls]
-    with contextlib.suppress(NameError):
-        if isinstance(hint, type) and _has_fields(hint):
-            return [*field_hints(hint).values(), extra_items(hint)]
-    return ()
+    if isinstance(hint, type) and _has_fields(hint):
+        # One annotation that cannot be resolved must not hide a secret in another.
+        fields = field_hints(hint, Format.FORWARDREF).values()
+        return [*fields, extra_items(hint), *(*get_args(base) for base in _bases(hint))]
+    return _written_in(hint)
+
+
+def _bases(cls: Any) -> Iterator[Any]:
+    """All of them, as written, with their type arguments. A TypedDict has none in its `__mro__`."""
+    for base in types.get_original_bases(cls):
+        if isinstance(inner := get_origin(base) or base, type):
+            yield base
+            yield from _bases(inner)
 
 
 def extra_items(cls: Any) -> Any:
     """The type of the keys that a TypedDict doesn't name."""
-    return getattr(cls, "__extra_items__", NoExtraItems)
+    lineage = (cls, *_bases(cls)) if is_typed_dict(cls) else ()
+    given = (getattr(get_origin(base) or base, "__extra_items__", NoExtraItems) for base in lineage)
+    return next((hint for hint in given if hint is not NoExtraItems), NoExtraItems)
 
 
 def _has_fields(cls: type) -> bool:
     return is_typed_dict(cls) or is_model(cls) or dataclasses.is_dataclass(cls) or hasattr(cls, "_fields")
 
 
-def test_for(hint: Any, tests: dict[object, tuple[Any, Test]] | None = None) -> Test:
+def test_for(hint: Any, tests: dict[int, tuple[Any, Test]] | None = None) -> Test:
     """A function that says whether a value fits `hint`. It converts nothing, and passes what it cannot judge."""
     tests = {} if tests is None else tests
-    if (key := _identity(hint)) not in tests:
-        # A type that contains itself finds this entry, which is replaced before any value is tested.
-        tests[key] = hint, lambda value, old=None: tests[key][1](value, old)
-        tests[key] = hint, _build(unwrap(hint)[0], lambda part: test_for(part, tests))
-    return tests[key][1]
+    if id(hint) not in tests:
+        inner = unwrap(hint)[0]
+        built = cache(lambda: _build(inner, lambda part: test_for(part, tests)))
+        # A type that contains itself finds this entry. One with arguments keeps it, since they may grow without end.
+        tests[id(hint)] = hint, lambda value, old=None: built()(value, old)
+        if not get_args(inner) or (inner is hint and not is_typed_dict(get_origin(hint))):
+            tests[id(hint)] = hint, built()
+    return tests[id(hint)][1]
 
 
 def test_for_part(typed_dict: Any) -> Test:
@@ -163,11 +197,14 @@ def _build(hint: Any, test: Callable[[Any], Test]) -> Test:
     cls, args = get_origin(hint) or hint, get_args(hint)
     if hint is None:
         return test(types.NoneType)
+    if hint is Never:
+        return lambda value, old=None: False
     if isinstance(hint, sentinel):
         return lambda value, old=None: value is hint
     if cls is Literal:
+        values = literals(hint)
         return lambda value, old=None: any(
-            isinstance(value, type(arg)) and value == arg and _same_truth(value, arg) for arg in args
+            isinstance(value, type(arg)) and value == arg and _same_truth(value, arg) for arg in values
         )
     if len(options(hint)) > 1:
         return _union(args, test)
@@ -177,7 +214,11 @@ def _build(hint: Any, test: Callable[[Any], Test]) -> Test:
         numbers = _NUMBERS[cls]
         return lambda value, old=None: isinstance(value, numbers) and type(value) is not bool
     if is_typed_dict(cls):
-        return _typed_dict(cls, test)
+        return _typed_dict(hint, test)
+    if is_model(cls) and (generic := getattr(cls, "__pydantic_generic_metadata__", {})).get("parameters"):
+        return test(generic["origin"]) if generic["origin"] else lambda value, old=None: isinstance(value, cls)
+    if cls is tuple and any(get_origin(arg) is typing.Unpack or getattr(arg, "__unpacked__", False) for arg in args):
+        return test(tuple)
     if cls is tuple and args and args[-1] is not Ellipsis:
         places = [test(arg) for arg in args]
         return lambda value, old=None: (
@@ -263,9 +304,10 @@ def _mapping(cls: Any, key_hint: Any, hint: Any, test: Callable[[Any], Test]) ->
     return fits
 
 
-def _typed_dict(cls: Any, test: Callable[[Any], Test], *, whole: bool = True) -> Test:
+def _typed_dict(hint: Any, test: Callable[[Any], Test], *, whole: bool = True) -> Test:
+    cls = get_origin(hint) or hint
     try:
-        hints = field_hints(cls)
+        hints = field_hints(hint)
     except NameError:
         return test(dict)
     fields = {name: test(hint) for name, hint in hints.items()}

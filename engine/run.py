@@ -1,6 +1,6 @@
 """What a caller gets back from a run. Everything but the status is worked out when first asked for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property, partial, reduce
 from typing import Any
 
@@ -132,7 +132,7 @@ class Run[State]:
             redactor.learn(past.base or (past.entrance.overlay if past.entrance else {}))
         for step in (self._past.start, *steps):
             redactor.learn(step.writes)
-            for arg in (arg for args in (step.sends or {}).values() for arg in args if isinstance(arg, dict)):
+            for arg in (arg for args in (step.sends or {}).values() for arg in args if isinstance(arg, Mapping)):
                 redactor.learn(arg)
         return redactor
 

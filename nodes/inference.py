@@ -91,8 +91,10 @@ def typed_dict(name: str, fields: Mapping[str, Any], *, total: bool) -> Any:
 
 
 def bare(hint: Any) -> Any:
-    """Without its reducer."""
-    return get_args(hint)[0] if get_origin(hint) is typing.Annotated else hint
+    """Without its reducer, or the name that `type` has given it."""
+    if isinstance(hint, typing.TypeAliasType):
+        return bare(hint.__value__)
+    return bare(get_args(hint)[0]) if get_origin(hint) is typing.Annotated else hint
 
 
 def hints_of(hint: Any) -> dict[str, Any] | None:
@@ -123,8 +125,12 @@ def _study(hint: Any) -> _Type:
     return _Type(
         [found for found in dict.fromkeys(kinds) if found != NULL],
         None if None in listed else allowed,
-        hints_of(members[0]) if len(members) == 1 else None,
+        hints_of(members[0]) if len(members) == 1 and not _is_open(members[0]) else None,
     )
+
+
+def _is_open(hint: Any) -> bool:
+    return getattr(hint, "__extra_items__", typing.Never) not in (typing.NoExtraItems, typing.Never)
 
 
 def _members(hint: Any) -> list[Any]:

@@ -4,6 +4,7 @@ import os
 import types
 from dataclasses import make_dataclass
 from pathlib import Path
+from typing import Literal
 
 import jsonschema
 import pytest
@@ -211,6 +212,14 @@ def test_a_check_may_not_replace_a_verdict_that_nothing_has_read(folder):
     folder.expect(text % "", (4, "'b' would replace the verdict of 'a'"))
     state = folder.load(text % "namespace: first").compile().run_sync({"amount": 500}).state
     assert (state["first"]["verified"], state["verified"]) == (False, True)
+
+
+def test_a_condition_is_checked_through_an_alias(folder):
+    type Tier = Literal["gold", "basic"]
+    text = (
+        "state: S\nstart: a\nnodes: {a: {type: decision, condition: tier == 'glod', true_next: END, false_next: END}}"
+    )
+    folder.expect(text, (3, "Did you mean 'gold'?"), functions={"S": make_dataclass("S", [("tier", Tier)])})
 
 
 def test_a_filter_takes_no_namespace(folder):
