@@ -7,6 +7,7 @@ from typing import Any
 
 from fanin import Overwrite, hints
 from fanin.fields import Field
+from fanin.fitting import test_for
 from fanin.frozen import ATOMS, MISSING, SETTLED
 from fanin.schema import Schema, Values
 from fanin.stores.codec import storable
@@ -25,7 +26,7 @@ class _Untyped(Field):
             if getattr(item, "__module__", "").startswith(("langgraph.channels", "langgraph.managed")):
                 raise Unsupported(f"fanin.langgraph doesn't support {hints.show(item)} on the field {name!r}.")
         # `[] + "text"` is an error in LangGraph too, and must not add the letters here.
-        self.fits = hints.test_for(list if self.kind == "add" and isinstance(self.empty, list) else Any)
+        self.fits = test_for(list if self.kind == "add" and isinstance(self.empty, list) else Any)
         # As in LangGraph, a reducer starts from what its type gives when called, and a union gives nothing.
         if len(hints.options(self.hint)) > 1:
             self.empty = MISSING

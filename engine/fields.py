@@ -8,6 +8,7 @@ from typing import Any, get_origin
 
 from . import hints
 from .errors import BadWrite, MergeError
+from .fitting import test_for, test_for_part
 from .frozen import (
     ATOMS,
     MISSING,
@@ -51,7 +52,7 @@ class Field:
         self.reducer = self.reducers[-1] if self.reducers else None
         self.kind = "plain" if self.reducer is None else _name_of(self.reducer)
         self.reduces = self.reducer is not None and self.reducer is not once
-        self.fits = hints.test_for(self.hint)
+        self.fits = test_for(self.hint)
         self.exact: type | None = self.hint if isinstance(self.hint, type) and self.hint in ATOMS else None
         """A write of just this type needs no test and no freezing."""
         self.container: Any = (get_origin(members[0][0]) or members[0][0]) if len(members) == 1 else None
@@ -63,7 +64,7 @@ class Field:
         if self.reducer is None:
             self.kind, self.reduces = "namespace", True
         if hints.is_typed_dict(self.container):
-            self.fits = hints.test_for_part(self.container)
+            self.fits = test_for_part(self.container)
         return self.kind != "once" and self.fits({})
 
     def problems(self) -> abc.Iterator[str]:

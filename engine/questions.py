@@ -15,6 +15,7 @@ import msgspec
 
 from . import forms, hints
 from .errors import BadAnswer, BadWrite, QuestionExpired, StoreError
+from .fitting import test_for
 from .frozen import freeze, thaw
 from .memo import Ask, fingerprint
 from .past import Past, prefix_of
@@ -90,7 +91,7 @@ def ask(
 
 def _as(hint: Any, answer: Any) -> Any:
     """`answer` as a `hint`. Answers come as JSON, so a dict may stand for a class; but "yes" is no bool."""
-    if hints.test_for(hint)(answer):
+    if test_for(hint)(answer):
         return answer
     with contextlib.suppress(TypeError, ValueError):
         if any(map(hints.is_model, hints.classes([hint]))):

@@ -51,7 +51,10 @@ def test_imports_point_one_way_and_the_engine_is_used_by_its_public_names(layer)
             "scheduler races jumps history loops steps",
             "asyncio anyio time random threading fanin.stores fanin.execution",
         ),
-        ("schema fields reducers frozen history models hints", "fanin.plan fanin.graph fanin.steps fanin.scheduler"),
+        (
+            "schema fields reducers frozen history models hints fitting",
+            "fanin.plan fanin.graph fanin.steps fanin.scheduler",
+        ),
         ("plan compiler checks arms dataflow", "asyncio fanin.execution fanin.scheduler"),
         ("stores/*", "fanin.scheduler fanin.execution fanin.plan"),
     ],

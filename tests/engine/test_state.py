@@ -25,7 +25,7 @@ from fanin import (
     Overwrite,
     Retry,
     append,
-    hints,
+    fitting,
     last,
     merge,
     once,
@@ -612,7 +612,7 @@ def edited(value, rng):
 
 
 def test_an_edit_fits_just_when_the_whole_value_does():
-    fits, rng, verdicts = hints.test_for(Sheet), random.Random(0), collections.Counter()
+    fits, rng, verdicts = fitting.test_for(Sheet), random.Random(0), collections.Counter()
     sheet = {"rows": [{"cells": [1, 2], "note": None}] * 10, "totals": {"a": [1, 2], "b": ["x", "y"]}}
     for _ in range(300):
         old = freeze(sheet, "sheet", {})
