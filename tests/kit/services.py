@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from urllib.error import HTTPError
 
 HOME = Path(__file__).resolve().parents[2] / ".services"
 
@@ -55,9 +56,12 @@ def eventually[T](probe: Callable[[], T | None], what: str, timeout: float = 30)
     """Poll until `probe` returns something true. An `OSError`, such as a refused connection, means not yet."""
     deadline = time.monotonic() + timeout
     while True:
-        with suppress(OSError):
+        try:
             if result := probe():
                 return result
+        except OSError as error:
+            if isinstance(error, HTTPError):  # It holds the response open.
+                error.close()
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {timeout} s for {what}.")
         time.sleep(0.05)
