@@ -58,6 +58,8 @@ class FrozenList(
 class FrozenDict(
     _Frozen, dict[Any, Any], refuses="__setitem__ __delitem__ __ior__ clear pop popitem setdefault update"
 ):
+    """Not the built-in `frozendict`, which is no `dict` to `isinstance`."""
+
     __slots__ = ()
 
 

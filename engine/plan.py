@@ -16,7 +16,7 @@ from .options import Stall, Wait
 from .retry import Retry
 from .schema import Schema, Values
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Not `lazy`: a dataclass reads its annotations, which would import at once.
     from .limit import Limit
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .reducers import Several
 from .tracing.records import Retried, StepStatus
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Not `lazy`: a dataclass reads its annotations, which would import at once.
     from opentelemetry.trace import SpanContext
 
     from .limit import Lane

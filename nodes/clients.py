@@ -18,7 +18,7 @@ import anyio
 lazy import httpx2
 lazy import openai
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # Not `lazy`: a dataclass reads its annotations, which would import at once.
     from openai import AsyncOpenAI
 
 NO_KEY = "none"
